@@ -1,0 +1,324 @@
+//! Vectors of field elements that are mostly bits.
+//!
+//! Each position is 0, 1 or *wide*. Two bitmaps say which, and the wide values follow in order,
+//! so a bit costs 3 bits and a field element 32 bytes and 3 bits.
+
+use blst::blst_fr;
+use blstrs::Scalar;
+use bytemuck::{Pod, Zeroable};
+use ff::Field;
+use rayon::prelude::*;
+
+/// A field element in Montgomery form, as blst and the kernels hold it.
+pub type Limbs = [u64; 4];
+
+/// The limbs of `value`.
+#[inline]
+pub fn to_limbs(value: Scalar) -> Limbs {
+    blst_fr::from(value).l
+}
+
+/// The element with these limbs.
+#[inline]
+pub fn from_limbs(l: Limbs) -> Scalar {
+    blst_fr { l }.into()
+}
+
+/// Thirty-two positions of a [`Bitmap`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct RankedWord {
+    /// One bit a position, lowest first.
+    pub bits: u32,
+    /// How many bits are set in all earlier words.
+    pub rank: u32,
+}
+
+/// A set of positions that can count the members below any position in constant time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bitmap {
+    words: Vec<RankedWord>,
+}
+
+impl FromIterator<u32> for Bitmap {
+    /// Collects words of 32 positions each.
+    fn from_iter<I: IntoIterator<Item = u32>>(words: I) -> Self {
+        let mut count = 0;
+        let ranked = words.into_iter().map(|bits| {
+            let rank = count;
+            count += bits.count_ones();
+            RankedWord { bits, rank }
+        });
+        Self { words: ranked.collect() }
+    }
+}
+
+impl Bitmap {
+    /// The set of all positions below `len`.
+    pub fn full(len: usize) -> Self {
+        (0..len).step_by(32).map(|at| u32::MAX >> (32 - (len - at).min(32))).collect()
+    }
+
+    /// The words, with their ranks.
+    pub fn words(&self) -> &[RankedWord] {
+        &self.words
+    }
+
+    /// The number of members.
+    pub fn count(&self) -> usize {
+        self.words.last().map_or(0, |word| (word.rank + word.bits.count_ones()) as usize)
+    }
+
+    /// Whether `position` is a member.
+    #[inline]
+    pub fn contains(&self, position: usize) -> bool {
+        self.words.get(position / 32).is_some_and(|word| word.bits >> (position % 32) & 1 == 1)
+    }
+
+    /// The number of members below `position`.
+    #[inline]
+    pub fn rank(&self, position: usize) -> usize {
+        match self.words.get(position / 32) {
+            Some(word) => {
+                (word.rank + (word.bits & !(!0 << (position % 32))).count_ones()) as usize
+            }
+            None => self.count(),
+        }
+    }
+
+    /// The member that has `rank` members below it.
+    pub fn select(&self, rank: usize) -> Option<usize> {
+        let word = self.words.partition_point(|word| word.rank as usize <= rank).checked_sub(1)?;
+        self.members_of(word).nth(rank - self.words[word].rank as usize)
+    }
+
+    /// The members, in ascending order.
+    pub fn iter(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.words.len()).flat_map(|word| self.members_of(word))
+    }
+
+    fn members_of(&self, word: usize) -> impl Iterator<Item = usize> + use<> {
+        let mut bits = self.words[word].bits;
+        std::iter::from_fn(move || {
+            let lowest = (bits != 0).then(|| bits.trailing_zeros())?;
+            bits &= bits - 1;
+            Some(word * 32 + lowest as usize)
+        })
+    }
+}
+
+/// One position of a [`Packed`] vector.
+#[derive(Clone, Copy, Debug)]
+pub enum Value {
+    /// Stored as a bit.
+    Bit(bool),
+    /// Stored whole. It may still equal 0 or 1.
+    Wide(Scalar),
+}
+
+impl From<Value> for Scalar {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Bit(false) => Scalar::ZERO,
+            Value::Bit(true) => Scalar::ONE,
+            Value::Wide(value) => value,
+        }
+    }
+}
+
+/// A packed vector. Two are equal when their values are, however each is stored.
+#[derive(Clone, Default)]
+pub struct Packed {
+    len: usize,
+    ones: Vec<u32>,
+    is_wide: Bitmap,
+    wide: Vec<Limbs>,
+}
+
+impl Packed {
+    /// The number of values.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no values.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The value at `position`.
+    ///
+    /// # Panics
+    /// May panic if `position` is not below [`len`](Self::len).
+    #[inline]
+    pub fn get(&self, position: usize) -> Value {
+        if self.is_wide.contains(position) {
+            Value::Wide(from_limbs(self.wide[self.is_wide.rank(position)]))
+        } else {
+            Value::Bit(self.ones[position / 32] >> (position % 32) & 1 == 1)
+        }
+    }
+
+    /// All values, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
+        (0..self.len).map(|position| self.get(position).into())
+    }
+
+    /// The positions stored as the bit 1, 32 to a word. Wide positions are clear.
+    pub fn ones(&self) -> &[u32] {
+        &self.ones
+    }
+
+    /// The positions stored whole.
+    pub fn is_wide(&self) -> &Bitmap {
+        &self.is_wide
+    }
+
+    /// The values stored whole, in order.
+    pub fn wide(&self) -> &[Limbs] {
+        &self.wide
+    }
+
+    /// The memory that the values take.
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.ones()) + size_of_val(self.is_wide.words()) + size_of_val(self.wide())
+    }
+}
+
+impl PartialEq for Packed {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl std::fmt::Debug for Packed {
+    /// Leaves the values out: a witness is secret, and can be gigabytes long.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Packed({} values, {} wide)", self.len, self.wide.len())
+    }
+}
+
+/// Builds a [`Packed`] vector from front to back.
+#[derive(Clone, Default)]
+pub struct Packer {
+    len: usize,
+    /// For each 32 positions: which are 1, and which are wide.
+    words: Vec<[u32; 2]>,
+    wide: Vec<Limbs>,
+}
+
+impl Packer {
+    /// The number of values so far.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no values yet.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Appends the low `count` bits of `bits`, lowest first. `count` is at most 32.
+    #[inline]
+    pub fn push_bits(&mut self, bits: u32, count: usize) {
+        self.push_word([bits & ((1u64 << count) - 1) as u32, 0], count);
+    }
+
+    /// Appends `value` whole, whatever it is.
+    #[inline]
+    pub fn push_wide(&mut self, value: Scalar) {
+        self.wide.push(to_limbs(value));
+        self.push_word([0, 1], 1);
+    }
+
+    /// Appends `value`, as a bit if it is 0 or 1.
+    #[inline]
+    pub fn push(&mut self, value: Scalar) {
+        match to_limbs(value) {
+            [0, 0, 0, 0] => self.push_bits(0, 1),
+            limbs if limbs == to_limbs(Scalar::ONE) => self.push_bits(1, 1),
+            _ => self.push_wide(value),
+        }
+    }
+
+    /// Appends `count` blocks that `fill` writes in parallel, and returns what it returned for each.
+    ///
+    /// Blocks that hold as many wide values as the first go straight to their place, so a dense
+    /// vector is never held twice.
+    pub fn push_blocks<T: Send, E: Send>(
+        &mut self,
+        count: usize,
+        fill: impl Fn(usize, &mut Packer) -> Result<T, E> + Sync,
+    ) -> Result<Vec<T>, E> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let before = self.wide.len();
+        let mut results = vec![fill(0, self)?];
+        let (placed, stride) = (self.wide.len(), self.wide.len() - before);
+
+        // Zeroed pages are first touched by the thread that fills them. The spare room is for the
+        // public inputs, which would otherwise move the whole vector.
+        let total = placed + (count - 1) * stride;
+        let mut wide = vec![Limbs::default(); total + total / 64 + 1024];
+        wide.truncate(total);
+        wide[..placed].copy_from_slice(&self.wide);
+        let mut slots: Vec<&mut [Limbs]> = wide[placed..].chunks_mut(stride.max(1)).collect();
+        slots.resize_with(count - 1, Default::default);
+        let blocks: Vec<Result<_, E>> = (slots.into_par_iter().enumerate())
+            .map(|(index, slot)| {
+                let mut block = Packer { wide: Vec::with_capacity(stride), ..Packer::default() };
+                let result = fill(index + 1, &mut block)?;
+                let fits = block.wide.len() == stride;
+                if fits {
+                    slot.copy_from_slice(&std::mem::take(&mut block.wide));
+                }
+                Ok((result, block, fits))
+            })
+            .collect();
+
+        let mut end = placed;
+        for block in blocks {
+            let (result, block, fits) = block?;
+            if fits {
+                end += stride;
+            } else {
+                wide.splice(end..end + stride, block.wide.iter().copied());
+                end += block.wide.len();
+            }
+            for (at, word) in (0..block.len).step_by(32).zip(block.words) {
+                self.push_word(word, (block.len - at).min(32));
+            }
+            results.push(result);
+        }
+        self.wide = wide;
+        Ok(results)
+    }
+
+    /// The finished vector.
+    pub fn finish(self) -> Packed {
+        Packed {
+            len: self.len,
+            ones: self.words.iter().map(|word| word[0]).collect(),
+            is_wide: self.words.iter().map(|word| word[1]).collect(),
+            wide: self.wide,
+        }
+    }
+
+    /// `word` has no bit set at or above `count`.
+    #[inline]
+    fn push_word(&mut self, word: [u32; 2], count: usize) {
+        let used = self.len % 32;
+        self.len += count;
+        match self.words.last_mut() {
+            Some(last) if used != 0 => {
+                *last = [last[0] | word[0] << used, last[1] | word[1] << used];
+                if used + count > 32 {
+                    self.words.push(word.map(|bits| bits >> (32 - used)));
+                }
+            }
+            _ if count != 0 => self.words.push(word),
+            _ => {}
+        }
+    }
+}
