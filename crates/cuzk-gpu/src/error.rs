@@ -20,6 +20,72 @@ pub enum Error {
         /// What the operating system said.
         cause: std::io::Error,
     },
+    /// There is no key file.
+    #[error("{}: the key is missing", path.display())]
+    KeyMissing {
+        /// Where it should be.
+        path: PathBuf,
+    },
+    /// A key file ends early.
+    #[error("{}: the key is truncated: it has {found} bytes, and the circuit's key has {expected}", path.display())]
+    KeyTruncated {
+        /// The file.
+        path: PathBuf,
+        /// The length of a whole key.
+        expected: u64,
+        /// The file's length.
+        found: u64,
+    },
+    /// A key file's counts are not the circuit's.
+    #[error("{}: the key is not for this circuit: it has {found} {what}, and the circuit needs {expected}", path.display())]
+    WrongCircuit {
+        /// The file.
+        path: PathBuf,
+        /// What was counted.
+        what: &'static str,
+        /// The circuit's count.
+        expected: usize,
+        /// The file's count.
+        found: usize,
+    },
+    /// The verifying key at the head of a key file is not valid.
+    #[error("{}: the key is damaged: its verifying key holds an invalid point", path.display())]
+    BadVerifyingKey {
+        /// The file.
+        path: PathBuf,
+    },
+    /// A prepared key's file cannot be used.
+    #[error("{}: the prepared key cannot be used: {reason}", path.display())]
+    BadPrepared {
+        /// The file.
+        path: PathBuf,
+        /// The check that failed.
+        reason: &'static str,
+    },
+    /// A new key would replace a file.
+    #[error("{}: the file exists, and keys are never overwritten", path.display())]
+    Exists {
+        /// The file.
+        path: PathBuf,
+    },
+    /// Another process is writing the same file.
+    #[error("{}: another process is preparing this key", path.display())]
+    Busy {
+        /// The file.
+        path: PathBuf,
+    },
+    /// A circuit has no key, because no constraint uses one of its variables.
+    #[error("aux variable {variable} is in no constraint")]
+    Unconstrained {
+        /// The variable's index.
+        variable: usize,
+    },
+    /// A proof fails verification.
+    #[error("proof {index} does not verify against its public inputs")]
+    Unverified {
+        /// The first such proof's place in its list.
+        index: usize,
+    },
     /// A key file holds bytes that are no point of the curve.
     #[error("{}: the key is damaged: its {query:?} query holds a point that is not on the curve", path.display())]
     BadPoint {
@@ -73,4 +139,9 @@ pub enum Error {
     /// The [`Gate`](crate::backend::Gate) called the work off.
     #[error("cancelled")]
     Cancelled,
+}
+
+/// Fails with [`Error::Size`] unless the two counts agree.
+pub(crate) fn expect_size(what: &'static str, expected: usize, found: usize) -> Result<()> {
+    if expected == found { Ok(()) } else { Err(Error::Size { what, expected, found }) }
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use blstrs::Scalar;
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::Bitmap;
 
@@ -29,7 +30,7 @@ impl Matrix {
 }
 
 /// A non-zero entry in a template's row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Term {
     /// The offset from the block's first aux variable or, with [`Term::PORT`] set, a port's number.
@@ -47,8 +48,19 @@ impl Term {
     pub const MINUS_ONE: u32 = 1;
 }
 
+/// A [`Term`] at its place in the whole matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The circuit's row.
+    pub row: u32,
+    /// The circuit's column.
+    pub column: u32,
+    /// An index into [`CompiledCircuit::coefficients`].
+    pub coefficient: u32,
+}
+
 /// Sparse rows, one after another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rows {
     pub(crate) offsets: Vec<u32>,
     pub(crate) terms: Vec<Term>,
@@ -73,7 +85,7 @@ impl Rows {
 }
 
 /// The rows that equal blocks share.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Template {
     pub(crate) matrices: [Rows; 3],
     pub(crate) port_count: u32,
@@ -92,7 +104,7 @@ impl Template {
 }
 
 /// One use of a template.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Block {
     /// An index into [`CompiledCircuit::templates`].
@@ -189,7 +201,8 @@ impl CompiledCircuit {
         &self.templates
     }
 
-    /// The blocks, in row order.
+    /// The blocks, in order. Their rows and their ports follow one another with no gap, and a
+    /// block's own slots end before the next block's first aux variable.
     pub fn blocks(&self) -> &[Block] {
         &self.blocks
     }
@@ -217,6 +230,18 @@ impl CompiledCircuit {
             Some(port) => self.ports[(block.first_port + port) as usize] as usize,
             None => (block.first_aux + slot) as usize,
         }
+    }
+
+    /// The entries of `matrix` in `block`, in row order.
+    pub fn entries(&self, matrix: Matrix, block: &Block) -> impl Iterator<Item = Entry> {
+        let (block, rows) = (*block, self.template(block).matrix(matrix));
+        (block.first_row..).zip(0..self.template(&block).rows()).flat_map(move |(row, local)| {
+            rows.row(local).iter().map(move |&Term { slot, coefficient }| Entry {
+                row,
+                column: self.column(&block, slot) as u32,
+                coefficient,
+            })
+        })
     }
 
     /// The memory that the circuit takes.

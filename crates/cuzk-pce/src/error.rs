@@ -31,4 +31,42 @@ pub enum Error {
     /// A circuit was to be lengthened, but does not end in two equal sections.
     #[error("the circuit does not end in two equal top-level namespaces, so it cannot be repeated")]
     NotRepeating,
+    /// A witness belongs to another circuit.
+    #[error("the witness has {found} {what}, and the circuit has {expected}")]
+    Shape {
+        /// What was counted.
+        what: &'static str,
+        /// The circuit's count.
+        expected: usize,
+        /// The witness's count.
+        found: usize,
+    },
+    /// A witness breaks a constraint.
+    #[error("the circuit is not satisfied: constraint {row} is the first that fails")]
+    Unsatisfied {
+        /// The constraint's index.
+        row: usize,
+    },
+    /// A compiled circuit's file could not be read or written.
+    #[error("{}: {cause}", path.display())]
+    Io {
+        /// The file.
+        path: std::path::PathBuf,
+        /// What the operating system said.
+        cause: std::io::Error,
+    },
+    /// A compiled circuit's file is in another version of the format.
+    #[error("the compiled circuit is in format {found}, and this program reads format {expected}")]
+    Version {
+        /// The version that this program reads.
+        expected: u32,
+        /// The file's version.
+        found: u32,
+    },
+    /// A compiled circuit's file fails a check.
+    #[error("the compiled circuit is damaged: {reason}")]
+    Damaged {
+        /// The check that failed.
+        reason: &'static str,
+    },
 }

@@ -97,6 +97,13 @@ impl Bitmap {
         (0..self.words.len()).flat_map(|word| self.members_of(word))
     }
 
+    /// The members in ascending order, leaving out the lowest `skipped`.
+    pub fn iter_from(&self, skipped: usize) -> impl Iterator<Item = usize> + '_ {
+        let first = self.select(skipped).unwrap_or(self.words.len() * 32);
+        let members = (first / 32..self.words.len()).flat_map(|word| self.members_of(word));
+        members.skip_while(move |&member| member < first)
+    }
+
     fn members_of(&self, word: usize) -> impl Iterator<Item = usize> + use<> {
         let mut bits = self.words[word].bits;
         std::iter::from_fn(move || {

@@ -1,0 +1,199 @@
+//! Radix-2 transforms over scalars and over points. None of them divides by its length.
+//!
+//! [`to_reversed`] splits a polynomial modulo `x^m − w²` into its remainders modulo `x^(m/2) ∓ w`,
+//! so a whole block shares one twiddle. [`from_reversed`] is its transpose. A transform's matrix
+//! is symmetric, so both compute the same map, and a pair of them needs no reordering.
+
+use std::ops::{Add, Mul, Sub};
+
+use blstrs::{G1Projective, Scalar};
+use ff::{Field, PrimeField};
+use rayon::prelude::*;
+
+use super::Breather;
+use crate::Result;
+use crate::backend::Direction;
+
+/// The most values that go through their last levels together, in the cache.
+const MAX_LEAF: usize = 1 << 13;
+/// The values that each thread takes through those levels between two pauses.
+const SLICE: usize = 1 << 20;
+/// The fewest scalars worth a task of their own.
+pub(crate) const GRAIN: usize = 1 << 9;
+
+/// What a transform can act on.
+pub(crate) trait Element:
+    Copy + Send + Sync + Add<Output = Self> + Sub<Output = Self> + Mul<Scalar, Output = Self>
+{
+    /// The fewest values worth a task of their own.
+    const GRAIN: usize;
+}
+
+impl Element for Scalar {
+    const GRAIN: usize = GRAIN;
+}
+
+impl Element for G1Projective {
+    const GRAIN: usize = 2;
+}
+
+/// The root of unity of order `len`, as bellperson chooses it, or its inverse.
+pub(crate) fn root(len: usize, direction: Direction) -> Scalar {
+    let largest = match direction {
+        Direction::Forward => Scalar::ROOT_OF_UNITY,
+        Direction::Inverse => Scalar::ROOT_OF_UNITY_INV,
+    };
+    (len.ilog2()..Scalar::S).fold(largest, |root, _| root.square())
+}
+
+/// `1 / len`, for a power of two.
+pub(crate) fn reciprocal(len: usize) -> Scalar {
+    Scalar::TWO_INV.pow_vartime([u64::from(len.ilog2())])
+}
+
+/// `index` with the bits that count up to `len` reversed.
+#[inline]
+pub(crate) fn reverse(index: usize, len: usize) -> usize {
+    index.reverse_bits().unbounded_shr(usize::BITS - len.trailing_zeros())
+}
+
+/// Any term of a geometric sequence for one product, from two short tables.
+pub(crate) struct Powers {
+    low: Vec<Scalar>,
+    high: Vec<Scalar>,
+    low_bits: u32,
+}
+
+impl Powers {
+    /// The first `len` terms of `first · ratio^k`.
+    pub fn new(first: Scalar, ratio: Scalar, len: usize) -> Self {
+        let terms = |first, ratio: Scalar, count| {
+            std::iter::successors(Some(first), |term| Some(term * ratio)).take(count).collect()
+        };
+        let low_bits = len.max(1).ilog2().div_ceil(2);
+        Self {
+            low: terms(first, ratio, 1 << low_bits),
+            high: terms(Scalar::ONE, ratio.pow_vartime([1 << low_bits]), (len >> low_bits) + 1),
+            low_bits,
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, k: usize) -> Scalar {
+        self.low[k & (self.low.len() - 1)] * self.high[k >> self.low_bits]
+    }
+}
+
+/// Transforms from natural order to natural order.
+pub(crate) fn transform<T: Element>(values: &mut [T], direction: Direction) -> Result<()> {
+    let mut reversed: Vec<T> = values.par_iter().with_min_len(GRAIN).copied().collect();
+    to_reversed(&mut reversed, direction, &mut || Ok(()))?;
+    update(values, |index, _| reversed[reverse(index, reversed.len())]);
+    Ok(())
+}
+
+/// Replaces each value, in parallel, by a function of its index and itself.
+pub(crate) fn update<T: Element>(values: &mut [T], new: impl Fn(usize, T) -> T + Sync) {
+    let values = values.par_iter_mut().enumerate().with_min_len(T::GRAIN);
+    values.for_each(|(index, value)| *value = new(index, *value));
+}
+
+/// Transforms from natural order to bit-reversed order.
+pub(crate) fn to_reversed<T: Element>(
+    values: &mut [T],
+    direction: Direction,
+    breathe: Breather,
+) -> Result<()> {
+    let plan = Plan::new(values, direction, |x: &mut T, y: &mut T, twiddle: Option<&Scalar>| {
+        let product = twiddle.map_or(*y, |&twiddle| *y * twiddle);
+        (*x, *y) = (*x + product, *x - product);
+    });
+    plan.wide_levels(values, (plan.leaf_bits + 1..=plan.bits).rev(), breathe)?;
+    plan.leaf_levels(values, (1..=plan.leaf_bits).rev(), breathe)
+}
+
+/// Transforms from bit-reversed order to natural order.
+pub(crate) fn from_reversed<T: Element>(
+    values: &mut [T],
+    direction: Direction,
+    breathe: Breather,
+) -> Result<()> {
+    let plan = Plan::new(values, direction, |x: &mut T, y: &mut T, twiddle: Option<&Scalar>| {
+        let difference = *x - *y;
+        (*x, *y) = (*x + *y, twiddle.map_or(difference, |&twiddle| difference * twiddle));
+    });
+    plan.leaf_levels(values, 1..=plan.leaf_bits, breathe)?;
+    plan.wide_levels(values, plan.leaf_bits + 1..=plan.bits, breathe)
+}
+
+/// Runs levels of butterflies. Level `l` works on blocks of `2^l` values.
+struct Plan<F> {
+    bits: u32,
+    leaf_bits: u32,
+    twiddles: Powers,
+    butterfly: F,
+}
+
+impl<F: Sync> Plan<F> {
+    fn new<T: Element>(values: &[T], direction: Direction, butterfly: F) -> Self {
+        let len = values.len();
+        let leaf = (len / 4 / rayon::current_num_threads()).clamp(T::GRAIN, MAX_LEAF).min(len);
+        let twiddles = Powers::new(Scalar::ONE, root(len, direction), len / 2);
+        Self { bits: len.ilog2(), leaf_bits: leaf.ilog2(), twiddles, butterfly }
+    }
+
+    #[inline]
+    fn butterflies<T>(&self, block: usize, low: &mut [T], high: &mut [T])
+    where
+        F: Fn(&mut T, &mut T, Option<&Scalar>),
+    {
+        let twiddle = (block != 0).then(|| self.twiddles.get(reverse(block, 1 << (self.bits - 1))));
+        low.iter_mut().zip(high).for_each(|(x, y)| (self.butterfly)(x, y, twiddle.as_ref()));
+    }
+
+    fn wide_levels<T: Element>(
+        &self,
+        values: &mut [T],
+        levels: impl Iterator<Item = u32>,
+        breathe: Breather,
+    ) -> Result<()>
+    where
+        F: Fn(&mut T, &mut T, Option<&Scalar>),
+    {
+        let task = (1 << self.leaf_bits) / 2;
+        for level in levels {
+            values.par_chunks_mut(1 << level).enumerate().for_each(|(block, values)| {
+                let (low, high) = values.split_at_mut(1 << (level - 1));
+                (low.par_chunks_mut(task).zip(high.par_chunks_mut(task)))
+                    .for_each(|(low, high)| self.butterflies(block, low, high));
+            });
+            breathe()?;
+        }
+        Ok(())
+    }
+
+    fn leaf_levels<T: Element>(
+        &self,
+        values: &mut [T],
+        levels: impl Iterator<Item = u32> + Clone + Sync,
+        breathe: Breather,
+    ) -> Result<()>
+    where
+        F: Fn(&mut T, &mut T, Option<&Scalar>),
+    {
+        let slice_len = SLICE * rayon::current_num_threads();
+        for (slice, values) in values.chunks_mut(slice_len).enumerate() {
+            values.par_chunks_mut(1 << self.leaf_bits).enumerate().for_each(|(leaf, values)| {
+                let start = slice * slice_len + (leaf << self.leaf_bits);
+                for level in levels.clone() {
+                    for (block, values) in (start >> level..).zip(values.chunks_mut(1 << level)) {
+                        let (low, high) = values.split_at_mut(1 << (level - 1));
+                        self.butterflies(block, low, high);
+                    }
+                }
+            });
+            breathe()?;
+        }
+        Ok(())
+    }
+}

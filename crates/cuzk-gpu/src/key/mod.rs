@@ -1,0 +1,280 @@
+//! Proving keys, read in pieces from bellperson's `.params` files.
+
+pub(crate) mod file;
+pub(crate) mod layout;
+pub(crate) mod prepared;
+
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bellperson::groth16::{Parameters, PreparedVerifyingKey, VerifyingKey, prepare_verifying_key};
+use blstrs::{Bls12, G1Affine, G2Affine};
+use cuzk_pce::CompiledCircuit;
+
+use self::file::{KeyFile, Run};
+use self::layout::Layout;
+use self::prepared::{Digest, Prepared};
+use crate::error::expect_size;
+use crate::point::Point;
+use crate::{Error, Result};
+
+/// One of the two groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Curve {
+    /// Points over the base field.
+    G1,
+    /// Points over its quadratic extension.
+    G2,
+}
+
+impl Curve {
+    /// The size of an uncompressed point, in a file and in memory.
+    pub const fn point_bytes(self) -> usize {
+        match self {
+            Self::G1 => 96,
+            Self::G2 => 192,
+        }
+    }
+}
+
+/// One of a key's long lists of points. The points of inputs are not part of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Query {
+    /// One point for each coefficient of the quotient; in a prepared key, Λ, one for each row.
+    H,
+    /// One point for each aux variable; in a prepared key, with F added.
+    L,
+    /// One point for each aux variable that A uses.
+    A,
+    /// One point for each aux variable that B uses.
+    BG1,
+    /// The same in G2.
+    BG2,
+}
+
+impl Query {
+    /// All five, in the file's order.
+    pub const ALL: [Self; 5] = [Self::H, Self::L, Self::A, Self::BG1, Self::BG2];
+
+    /// The group that its points are in.
+    pub const fn curve(self) -> Curve {
+        if matches!(self, Self::BG2) { Curve::G2 } else { Curve::G1 }
+    }
+}
+
+/// Which quotient a key gives the prover, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Quotient {
+    /// The sparse one, from the prepared key in this file.
+    Sparse(PathBuf),
+    /// The usual one: there is no prepared key.
+    Unprepared,
+    /// The usual one: there is a prepared key's file, with this fault.
+    Rejected(String),
+}
+
+impl std::fmt::Display for Quotient {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Sparse(path) => write!(f, "sparse quotient, from {}", path.display()),
+            Self::Unprepared => write!(f, "usual quotient: the key is not prepared"),
+            Self::Rejected(fault) => write!(f, "usual quotient: {fault}"),
+        }
+    }
+}
+
+/// Where [`ProvingKey::open`] looks for the prepared key of the `.params` file at `path`.
+pub fn prepared_path(path: impl AsRef<Path>) -> PathBuf {
+    path.as_ref().with_extension("prepared")
+}
+
+/// The points of the inputs, which the host sums.
+pub(crate) struct InputPoints {
+    pub a: Vec<G1Affine>,
+    pub b_g1: Vec<G1Affine>,
+    pub b_g2: Vec<G2Affine>,
+    /// F's input part, in a prepared key.
+    pub f: Option<Vec<G1Affine>>,
+}
+
+/// A circuit with its key. The long queries stay in the open file, to be [`read`](Self::read).
+pub struct ProvingKey {
+    id: u64,
+    circuit: Arc<CompiledCircuit>,
+    file: KeyFile,
+    layout: Layout,
+    verifying_key: VerifyingKey<Bls12>,
+    verifier: PreparedVerifyingKey<Bls12>,
+    inputs: InputPoints,
+    prepared: Option<Prepared>,
+    quotient: Quotient,
+}
+
+impl ProvingKey {
+    /// Opens a `.params` file, with the prepared key at [`prepared_path`] if that is sound.
+    pub fn open(path: impl AsRef<Path>, circuit: Arc<CompiledCircuit>) -> Result<Self> {
+        Self::open_with(&path, circuit, Some(&prepared_path(&path)))
+    }
+
+    /// Opens a `.params` file, with the prepared key at `prepared` if that is given and sound.
+    ///
+    /// A prepared key is read once from end to end, to check its checksums.
+    pub fn open_with(
+        path: impl AsRef<Path>,
+        circuit: Arc<CompiledCircuit>,
+        prepared: Option<&Path>,
+    ) -> Result<Self> {
+        let mut key = Self::from_file(KeyFile::open(path.as_ref())?, circuit)?;
+        let Some(path) = prepared else { return Ok(key) };
+        match KeyFile::open(path).and_then(|file| Prepared::open(file, &key)) {
+            Ok((prepared, f)) => {
+                key.quotient = Quotient::Sparse(path.into());
+                (key.prepared, key.inputs.f) = (Some(prepared), Some(f));
+            }
+            Err(Error::KeyMissing { .. }) => {}
+            Err(fault) => key.quotient = Quotient::Rejected(fault.to_string()),
+        }
+        Ok(key)
+    }
+
+    /// Copies bellperson's parameters to an unnamed temporary file, and opens that.
+    pub fn from_parameters(
+        parameters: &Parameters<Bls12>,
+        circuit: Arc<CompiledCircuit>,
+    ) -> Result<Self> {
+        let write = || {
+            let file = tempfile::tempfile()?;
+            let mut writer = BufWriter::new(&file);
+            parameters.write(&mut writer)?;
+            writer.flush()?;
+            drop(writer);
+            Ok(file)
+        };
+        let file = write().map_err(|cause| Error::Io { path: std::env::temp_dir(), cause })?;
+        Self::from_file(KeyFile { file, path: "(parameters in memory)".into() }, circuit)
+    }
+
+    fn from_file(file: KeyFile, circuit: Arc<CompiledCircuit>) -> Result<Self> {
+        let layout = Layout::of(&circuit);
+        layout.check(&file)?;
+        let mut head = vec![0; layout.verifying_key_bytes()];
+        file.read(0, &mut head)?;
+        // With δ the identity, r and s would not hide the witness.
+        let verifying_key = (VerifyingKey::<Bls12>::read(head.as_slice()).ok())
+            .filter(|key| !key.delta_g1.is_zero() && !key.delta_g2.is_zero())
+            .ok_or_else(|| Error::BadVerifyingKey { path: file.path.clone() })?;
+        let inputs = InputPoints {
+            a: file.all_points(layout.inputs(Query::A))?,
+            b_g1: file.all_points(layout.inputs(Query::BG1))?,
+            b_g2: file.all_points(layout.inputs(Query::BG2))?,
+            f: None,
+        };
+        Ok(Self {
+            id: rand::random(),
+            verifier: prepare_verifying_key(&verifying_key),
+            prepared: None,
+            quotient: Quotient::Unprepared,
+            circuit,
+            file,
+            layout,
+            verifying_key,
+            inputs,
+        })
+    }
+
+    /// A random number that tells this opened key from every other.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The circuit that the key is for.
+    pub fn circuit(&self) -> &Arc<CompiledCircuit> {
+        &self.circuit
+    }
+
+    /// The `.params` file.
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    /// The verifying key at the head of the file.
+    pub fn verifying_key(&self) -> &VerifyingKey<Bls12> {
+        &self.verifying_key
+    }
+
+    /// The verifying key, ready for [`verify`](crate::groth16::verify).
+    pub fn verifier(&self) -> &PreparedVerifyingKey<Bls12> {
+        &self.verifier
+    }
+
+    /// Whether H and L come from a prepared key, so that the quotient is the sparse one.
+    pub fn is_prepared(&self) -> bool {
+        self.prepared.is_some()
+    }
+
+    /// Which quotient is used, and why.
+    pub fn quotient(&self) -> &Quotient {
+        &self.quotient
+    }
+
+    /// The number of points in `query`.
+    pub fn len(&self, query: Query) -> usize {
+        self.locate(query).1.len
+    }
+
+    /// The bytes of all five queries.
+    pub fn bytes(&self) -> u64 {
+        Query::ALL.iter().map(|&query| self.locate(query).1.bytes()).sum()
+    }
+
+    /// The host memory that this value holds, its circuit aside. Nearly all of it is bellperson's
+    /// table of 255 multiples of each input's point.
+    pub fn host_bytes(&self) -> u64 {
+        (self.circuit.input_len() * 264 * Curve::G1.point_bytes()) as u64
+    }
+
+    /// Fills `out` with the file's bytes for a `range` of `query`: uncompressed, big-endian and
+    /// unchecked. Any number of threads may read at once.
+    pub fn read(&self, query: Query, range: Range<usize>, out: &mut [u8]) -> Result<()> {
+        let (file, run) = self.locate(query);
+        let run = run.part(range)?;
+        expect_size("bytes for a run of points", run.bytes() as usize, out.len())?;
+        file.read(run.offset, out)
+    }
+
+    /// A `range` of `query`, checked to be on the curve.
+    pub(crate) fn points<P: Point>(&self, query: Query, range: Range<usize>) -> Result<Vec<P>> {
+        let (file, run) = self.locate(query);
+        file.all_points(run.part(range)?)
+    }
+
+    pub(crate) fn input_points(&self) -> &InputPoints {
+        &self.inputs
+    }
+
+    /// Where `query` is in the `.params` file, even if the key is prepared.
+    pub(crate) fn locate_ordinary(&self, query: Query) -> (&KeyFile, Run) {
+        (&self.file, self.layout.aux(query))
+    }
+
+    pub(crate) fn digest(&self) -> Result<Digest> {
+        Ok(Digest::new(&self.verifying_key, self.file.len()?, &self.circuit))
+    }
+
+    fn locate(&self, query: Query) -> (&KeyFile, Run) {
+        let prepared = self.prepared.as_ref().and_then(|prepared| prepared.locate(query));
+        prepared.unwrap_or_else(|| self.locate_ordinary(query))
+    }
+}
+
+impl std::fmt::Debug for ProvingKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ProvingKey")
+            .field("path", &self.path())
+            .field("circuit", &self.circuit)
+            .field("quotient", &self.quotient)
+            .finish()
+    }
+}

@@ -1,0 +1,146 @@
+//! Affine points of either group, with the arithmetic on coordinates that blstrs keeps private.
+
+use std::mem::MaybeUninit;
+
+use blst::*;
+use blstrs::{G1Affine, G2Affine, Scalar};
+use group::prime::PrimeCurveAffine;
+use rayon::prelude::*;
+
+use crate::key::Curve;
+
+/// An element of Fp or Fp2: fully reduced, in Montgomery form. The default is zero.
+pub(crate) trait Coordinate: Copy + Default + PartialEq + Send + Sync {
+    fn is_zero(&self) -> bool;
+    fn plus(&self, other: &Self) -> Self;
+    fn minus(&self, other: &Self) -> Self;
+    fn times(&self, other: &Self) -> Self;
+    fn square(&self) -> Self;
+    fn inverse(&self) -> Self;
+    fn negate_if(&self, negate: bool) -> Self;
+}
+
+/// A point of G1 or G2. The identity has both coordinates zero.
+pub(crate) trait Point: PrimeCurveAffine<Scalar = Scalar> {
+    type Coordinate: Coordinate;
+    const CURVE: Curve;
+
+    fn from_xy(x: Self::Coordinate, y: Self::Coordinate) -> Self;
+    fn xy(&self) -> (&Self::Coordinate, &Self::Coordinate);
+    /// Parses an uncompressed point of the curve. It may lie outside the prime-order group.
+    fn decode(bytes: &[u8]) -> Option<Self>;
+    fn encode(&self, out: &mut [u8]);
+
+    /// Whether this is the identity, in variable time. Neither curve has a point of order two.
+    #[inline]
+    fn is_zero(&self) -> bool {
+        self.xy().1.is_zero()
+    }
+
+    #[inline]
+    fn negate_if(&self, negate: bool) -> Self {
+        let (x, y) = self.xy();
+        Self::from_xy(*x, y.negate_if(negate))
+    }
+}
+
+/// A vector of identities whose pages are first touched by all threads.
+pub(crate) fn identities<P: Point>(len: usize) -> Vec<P> {
+    rayon::iter::repeat_n(P::identity(), len).with_min_len(1 << 13).collect()
+}
+
+/// Calls a blst function that writes its result through its first argument.
+macro_rules! result_of {
+    ($function:ident($($argument:expr),*)) => {{
+        let mut out = MaybeUninit::uninit();
+        // SAFETY: every pointer argument comes from a reference of the right type, and these
+        // functions write the whole of `out` without reading it first.
+        unsafe {
+            $function(out.as_mut_ptr(), $($argument),*);
+            out.assume_init()
+        }
+    }};
+}
+
+macro_rules! implement {
+    (
+        $point:ident, $curve:ident, $raw:ident, $field:ident, $is_zero:expr,
+        $add:ident, $sub:ident, $mul:ident, $sqr:ident, $inverse:ident, $cneg:ident
+    ) => {
+        impl Coordinate for $field {
+            #[inline]
+            fn is_zero(&self) -> bool {
+                $is_zero(self)
+            }
+
+            #[inline]
+            fn plus(&self, other: &Self) -> Self {
+                result_of!($add(self, other))
+            }
+
+            #[inline]
+            fn minus(&self, other: &Self) -> Self {
+                result_of!($sub(self, other))
+            }
+
+            #[inline]
+            fn times(&self, other: &Self) -> Self {
+                result_of!($mul(self, other))
+            }
+
+            #[inline]
+            fn square(&self) -> Self {
+                result_of!($sqr(self))
+            }
+
+            fn inverse(&self) -> Self {
+                result_of!($inverse(self))
+            }
+
+            #[inline]
+            fn negate_if(&self, negate: bool) -> Self {
+                result_of!($cneg(self, negate))
+            }
+        }
+
+        impl Point for $point {
+            type Coordinate = $field;
+            const CURVE: Curve = Curve::$curve;
+
+            #[inline]
+            fn from_xy(x: $field, y: $field) -> Self {
+                let mut point = Self::default();
+                *point.as_mut() = $raw { x, y };
+                point
+            }
+
+            #[inline]
+            fn xy(&self) -> (&$field, &$field) {
+                let raw: &$raw = self.as_ref();
+                (&raw.x, &raw.y)
+            }
+
+            fn decode(bytes: &[u8]) -> Option<Self> {
+                // blst would take the top bit as the mark of a compressed point. Despite its
+                // name, the call does check the curve equation.
+                let bytes = bytes.try_into().ok().filter(|_| bytes[0] & 0x80 == 0)?;
+                Self::from_uncompressed_unchecked(bytes).into()
+            }
+
+            fn encode(&self, out: &mut [u8]) {
+                out.copy_from_slice(&self.to_uncompressed());
+            }
+        }
+    };
+}
+
+#[rustfmt::skip]
+implement!(
+    G1Affine, G1, blst_p1_affine, blst_fp, |x: &blst_fp| x.l.iter().all(|&limb| limb == 0),
+    blst_fp_add, blst_fp_sub, blst_fp_mul, blst_fp_sqr, blst_fp_inverse, blst_fp_cneg
+);
+#[rustfmt::skip]
+implement!(
+    G2Affine, G2, blst_p2_affine, blst_fp2, |x: &blst_fp2| x.fp.iter().all(Coordinate::is_zero),
+    blst_fp2_add, blst_fp2_sub, blst_fp2_mul, blst_fp2_sqr, blst_fp2_inverse, blst_fp2_cneg
+);
