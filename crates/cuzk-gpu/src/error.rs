@@ -69,7 +69,7 @@ pub enum Error {
         path: PathBuf,
     },
     /// Another process is writing the same file.
-    #[error("{}: another process is preparing this key", path.display())]
+    #[error("{}: another process is writing this file", path.display())]
     Busy {
         /// The file.
         path: PathBuf,

@@ -87,7 +87,7 @@ pub fn start(
 /// Proofs that need no more of the device. It holds only host memory, so dropping it is safe.
 pub struct Pending {
     key: Arc<ProvingKey>,
-    sums: Vec<Sums>,
+    pub(crate) sums: Vec<Sums>,
     /// Each witness's inputs, the constant one included.
     inputs: Vec<Vec<Scalar>>,
     /// The witnesses whose sums lack G2. No others are kept alive.

@@ -19,7 +19,15 @@ const INPUT: u32 = 1 << 31;
 impl CompiledCircuit {
     /// Records the constraints of `circuit`. It needs no values, so a blank circuit will do.
     pub fn record(circuit: impl Circuit<Scalar>) -> Result<Self> {
-        Recorder::run(circuit)?.finish()
+        Self::record_in_blocks(circuit, BLOCK_ROWS)
+    }
+
+    /// Records `circuit` with a block for each namespace of at least `block_rows` rows.
+    pub(crate) fn record_in_blocks(
+        circuit: impl Circuit<Scalar>,
+        block_rows: usize,
+    ) -> Result<Self> {
+        Recorder::run(circuit, block_rows)?.finish()
     }
 
     /// Records `circuit` as if its last top-level namespace came `extra` more times.
@@ -27,7 +35,7 @@ impl CompiledCircuit {
     /// This gives a long loop for the price of two turns. The last two top-level namespaces must
     /// end the circuit, be equal, and have at least 2048 rows each.
     pub fn record_repeating(circuit: impl Circuit<Scalar>, extra: usize) -> Result<Self> {
-        let mut recorder = Recorder::run(circuit)?;
+        let mut recorder = Recorder::run(circuit, BLOCK_ROWS)?;
         if extra > 0 {
             recorder.repeat_last_section(extra)?;
         }
@@ -44,6 +52,7 @@ struct Mark {
 }
 
 struct Recorder {
+    block_rows: usize,
     now: Mark,
     /// Where the pending rows start.
     cut: Mark,
@@ -71,10 +80,11 @@ fn check_size(what: &'static str, found: usize) -> Result<()> {
 }
 
 impl Recorder {
-    fn run(circuit: impl Circuit<Scalar>) -> Result<Self> {
+    fn run(circuit: impl Circuit<Scalar>, block_rows: usize) -> Result<Self> {
         let start = Mark { inputs: 1, ..Mark::default() };
         let coefficients = vec![Scalar::ONE, -Scalar::ONE];
         let mut recorder = Self {
+            block_rows,
             now: start,
             cut: start,
             open: Vec::new(),
@@ -288,7 +298,7 @@ impl ConstraintSystem<Scalar> for Recorder {
     fn pop_namespace(&mut self) {
         let Some(&start) = self.open.last() else { return };
         // A namespace that holds a block also ends one, so that its copies are cut alike.
-        let is_cut = start.rows < self.cut.rows || self.now.rows - start.rows >= BLOCK_ROWS;
+        let is_cut = start.rows < self.cut.rows || self.now.rows - start.rows >= self.block_rows;
         if is_cut {
             self.cut_blocks();
         }

@@ -105,7 +105,7 @@ impl CompiledCircuit {
 }
 
 /// A new file in the directory of `path`, to be renamed to it. Its mode follows the umask.
-pub fn temporary_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
+fn temporary_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
     let directory = path.parent().unwrap_or(path);
     tempfile::Builder::new().make_in(directory, |name| {
         std::fs::File::options().read(true).write(true).create_new(true).open(name)

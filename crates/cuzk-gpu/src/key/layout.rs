@@ -55,8 +55,11 @@ impl Layout {
         self.runs[query as usize][1]
     }
 
-    pub fn verifying_key_bytes(&self) -> usize {
-        (self.aux(Query::H).offset - COUNT_BYTES) as usize
+    /// The head of `file`, which is all that a `.vk` file holds.
+    pub fn read_verifying_key(&self, file: &KeyFile) -> Result<Vec<u8>> {
+        let mut head = vec![0; (self.aux(Query::H).offset - COUNT_BYTES) as usize];
+        file.read(0, &mut head)?;
+        Ok(head)
     }
 
     pub fn file_bytes(&self) -> u64 {

@@ -1,5 +1,6 @@
 //! Proving keys, read in pieces from bellperson's `.params` files.
 
+pub(crate) mod draft;
 pub(crate) mod file;
 pub(crate) mod layout;
 pub(crate) mod prepared;
@@ -159,8 +160,7 @@ impl ProvingKey {
     fn from_file(file: KeyFile, circuit: Arc<CompiledCircuit>) -> Result<Self> {
         let layout = Layout::of(&circuit);
         layout.check(&file)?;
-        let mut head = vec![0; layout.verifying_key_bytes()];
-        file.read(0, &mut head)?;
+        let head = layout.read_verifying_key(&file)?;
         // With δ the identity, r and s would not hide the witness.
         let verifying_key = (VerifyingKey::<Bls12>::read(head.as_slice()).ok())
             .filter(|key| !key.delta_g1.is_zero() && !key.delta_g2.is_zero())
@@ -260,7 +260,8 @@ impl ProvingKey {
     }
 
     pub(crate) fn digest(&self) -> Result<Digest> {
-        Ok(Digest::new(&self.verifying_key, self.file.len()?, &self.circuit))
+        let head = self.layout.read_verifying_key(&self.file)?;
+        Ok(Digest::new(&head, self.file.len()?, &self.circuit))
     }
 
     fn locate(&self, query: Query) -> (&KeyFile, Run) {

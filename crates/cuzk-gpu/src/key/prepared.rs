@@ -3,8 +3,7 @@
 //! A header binds the file to its key. Each *section* after it is a run of G1 points followed by
 //! a checksum, which is written last. A file cut off by a kill thus shows which sections it has.
 
-use bellperson::groth16::VerifyingKey;
-use blstrs::{Bls12, G1Affine};
+use blstrs::G1Affine;
 use cuzk_pce::CompiledCircuit;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
@@ -26,10 +25,9 @@ pub(crate) const LEAF_POINTS: usize = 1 << 14;
 pub(crate) struct Digest([u8; 32]);
 
 impl Digest {
-    pub fn new(key: &VerifyingKey<Bls12>, file_bytes: u64, circuit: &CompiledCircuit) -> Self {
+    pub fn new(verifying_key: &[u8], file_bytes: u64, circuit: &CompiledCircuit) -> Self {
         let mut state = blake2b_simd::Params::new().hash_length(32).to_state();
-        key.write(&mut state).expect("a hash accepts every write");
-        state.update(&file_bytes.to_le_bytes()).update(&circuit.to_bytes());
+        state.update(verifying_key).update(&file_bytes.to_le_bytes()).update(&circuit.to_bytes());
         Self(state.finalize().as_bytes().try_into().expect("the hash has 32 bytes"))
     }
 
@@ -112,6 +110,11 @@ impl Section {
     }
 }
 
+/// Whether `file` starts as a prepared key does, sound or not.
+pub(crate) fn is_prepared_file(file: &KeyFile) -> Result<bool> {
+    Ok(file.len()? >= HEADER_BYTES && file.read_array(0)? == *MAGIC)
+}
+
 /// A prepared key's file that has passed every check.
 pub(crate) struct Prepared {
     file: KeyFile,
@@ -126,8 +129,7 @@ impl Prepared {
             true => Ok(()),
             false => Err(Error::BadPrepared { path: file.path.clone(), reason }),
         };
-        let is_prepared = file.len()? >= HEADER_BYTES && file.read_array(0)? == *MAGIC;
-        require(is_prepared, "it does not start as a prepared key does")?;
+        require(is_prepared_file(&file)?, "it does not start as a prepared key does")?;
         require(file.read_array(8)? == VERSION.to_le_bytes(), "its format is of another version")?;
         let (circuit, digest) = (key.circuit(), key.digest()?);
         require(Digest(file.read_array(12)?) == digest, "it was made for another key or circuit")?;

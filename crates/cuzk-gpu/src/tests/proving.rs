@@ -1,0 +1,86 @@
+use std::sync::Arc;
+
+use bellperson::{Circuit, ConstraintSystem, SynthesisError};
+use blstrs::Scalar;
+use cuzk_pce::{CompiledCircuit, Throttle};
+
+use super::fixture;
+use crate::backend::{OpenGate, Tuning};
+use crate::cpu::Cpu;
+use crate::groth16::{prove, start, verify};
+use crate::setup::{Options, generate};
+use crate::testing::RandomCircuit;
+use crate::{Error, ProvingKey};
+
+#[test]
+fn verification_names_the_wrong_proof_and_blinding_is_fresh() {
+    let fixture = fixture(30);
+    let (key, mut witnesses) = (fixture.key(false).unwrap(), fixture.witnesses(2).unwrap());
+    witnesses.push(witnesses[0].clone());
+    let pending =
+        start(&Cpu::new(), &key, &witnesses, &Tuning::default(), &mut OpenGate::default());
+    let finish = std::thread::spawn(|| pending?.finish(&Throttle::default()));
+    let proofs = finish.join().unwrap().unwrap();
+    assert!(proofs[0].a != proofs[2].a && proofs[0].b != proofs[2].b);
+
+    let mut inputs: Vec<Vec<_>> = witnesses.iter().map(|w| w.inputs().skip(1).collect()).collect();
+    verify(key.verifier(), &proofs, &inputs).unwrap();
+    assert!(matches!(verify(key.verifier(), &proofs, &inputs[1..]), Err(Error::Size { .. })));
+    inputs[2].pop();
+    assert!(matches!(
+        verify(key.verifier(), &proofs, &inputs),
+        Err(Error::Unverified { index: 2 })
+    ));
+    inputs[1][0] += Scalar::from(1);
+    let result = verify(key.verifier(), &proofs[..2], &inputs[..2]);
+    assert!(matches!(result, Err(Error::Unverified { index: 1 })));
+}
+
+#[test]
+fn a_pending_proof_keeps_its_witness_only_for_the_g2_sum() {
+    let fixture = fixture(30);
+    let (key, witnesses) = (fixture.key(false).unwrap(), fixture.witnesses(1).unwrap());
+    for (g2_on_cpu, holders) in [(true, 2), (false, 1)] {
+        let tuning = Tuning { g2_on_cpu, ..Tuning::default() };
+        let pending = start(&Cpu::new(), &key, &witnesses, &tuning, &mut OpenGate::default());
+        assert!(pending.is_ok() && Arc::strong_count(&witnesses[0]) == holders);
+    }
+    let none = start(&Cpu::new(), &key, &[], &Tuning::default(), &mut OpenGate::default());
+    assert!(none.unwrap().finish(&Throttle::default()).unwrap().is_empty());
+}
+
+#[test]
+fn a_witness_of_another_circuit_is_refused() {
+    let fixture = fixture(30);
+    let other = RandomCircuit { rows: 60, ..fixture.source };
+    let result = prove(&Cpu::new(), &fixture.key(false).unwrap(), other);
+    assert!(matches!(result, Err(Error::Circuit(cuzk_pce::Error::Shape { .. }))));
+}
+
+/// Claims that each value is a bit.
+struct Bits([u64; 3]);
+
+impl Circuit<Scalar> for Bits {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        for value in self.0 {
+            let bit = cs.alloc(|| "bit", || Ok(value.into()))?;
+            cs.enforce(|| "bit", |lc| lc + CS::one() - bit, |lc| lc + bit, |lc| lc);
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn an_unsatisfied_circuit_gives_its_row_with_either_quotient() {
+    let directory = tempfile::tempdir().unwrap();
+    let [params, prepared] = ["params", "prepared"].map(|name| directory.path().join(name));
+    let circuit = Arc::new(CompiledCircuit::record(Bits([0; 3])).unwrap());
+    let options = Options { prepared: Some(&prepared), ..Options::default() };
+    generate(&Cpu::new(), &circuit, &params, &options).unwrap();
+    for prepared in [None, options.prepared] {
+        let key = Arc::new(ProvingKey::open_with(&params, circuit.clone(), prepared).unwrap());
+        prove(&Cpu::new(), &key, Bits([1, 0, 1])).unwrap();
+        let result = prove(&Cpu::new(), &key, Bits([1, 2, 3]));
+        assert!(matches!(result, Err(Error::Circuit(cuzk_pce::Error::Unsatisfied { row: 1 }))));
+    }
+}
