@@ -20,7 +20,6 @@ use std::time::Instant;
 
 use blstrs::Scalar;
 use cuzk_gpu::ProvingKey;
-use cuzk_gpu::backend::Keep;
 use cuzk_gpu::groth16::Proof;
 use cuzk_pce::Witness;
 
@@ -348,8 +347,6 @@ impl Stages {
 
 /// What a worker brings back from a device.
 pub(crate) struct Attempt {
-    /// When it loaded the key, if it had to and did.
-    pub loaded: Option<(Keep, Range<Instant>)>,
     pub held: Vec<Range<Instant>>,
     /// Whether the whole key is now in the device's own memory.
     pub resident: bool,

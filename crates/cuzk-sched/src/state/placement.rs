@@ -51,28 +51,43 @@ impl State {
         let mut backlog: Vec<f64> =
             (0..self.devices.len()).map(|d| self.backlog(d, class)).collect();
         let mut placed = false;
+        // For each device, the free workers that are kept for better ranks still in synthesis.
+        let mut kept = vec![0; self.devices.len()];
         for (position, &rank) in ranks[..=last].iter().enumerate() {
             let entry = &self.jobs[&rank];
             let mut devices = self.candidates(entry);
             devices.retain(|&device| self.devices[device].health == Health::Ready);
             // A device that is reserved for this kind wins a tie.
             devices.sort_by_key(|device| !self.config.reserved_devices.contains_key(device));
-            // With a job for every device behind it, splitting this one would only add passes.
-            let step = if ranks.len() - position > devices.len() { entry.max_group } else { 1 };
-            let paces: Vec<_> =
-                devices.iter().map(|&d| (d, self.pace(entry.job.fit.id(), d))).collect();
+            let key = entry.job.fit.id();
+            let paces: Vec<_> = devices.iter().map(|&d| (d, self.pace(key, d))).collect();
+            // Splitting a job only adds passes over the key if the queue keeps the other devices
+            // busy for as long as the slowest would take over the whole of it.
+            let slowest = paces.iter().map(|&(_, pace)| pace).fold(0.0, f64::max);
+            let jobs_meanwhile: f64 = paces.iter().map(|&(_, pace)| slowest / pace).sum();
+            let timed = devices
+                .iter()
+                .all(|&d| self.presences(key).get(d).is_some_and(|p| p.pace.is_some()));
+            let whole = timed && (ranks.len() - position) as f64 > jobs_meanwhile;
+            let step = if whole { entry.max_group } else { 1 };
             let shares = share_out(entry.unplaced(), step, &paces, &mut backlog);
             for (device, share) in devices.into_iter().zip(shares) {
-                placed |= share > 0 && self.place_group(rank, device, share);
+                let overtakes = self.devices[device].is_idle();
+                let skipped = if overtakes { 0 } else { kept[device] };
+                let worker = self.devices[device].free_workers(Some(class)).nth(skipped);
+                let Some(worker) = worker.filter(|_| share > 0) else { continue };
+                if self.place_group(rank, Slot { device, worker }, share) {
+                    placed = true;
+                } else if self.jobs[&rank].synthesizing > 0 {
+                    kept[device] += 1;
+                }
             }
         }
         placed
     }
 
-    fn place_group(&mut self, rank: Rank, device: usize, share: usize) -> bool {
-        let Some(worker) = self.devices[device].free_workers(Some(rank.class)).next() else {
-            return false;
-        };
+    fn place_group(&mut self, rank: Rank, slot: Slot, share: usize) -> bool {
+        let device = slot.device;
         let Some(entry) = self.jobs.get_mut(&rank).filter(|entry| !entry.ready.is_empty()) else {
             return false;
         };
@@ -86,7 +101,7 @@ impl State {
         let parts: Vec<_> = entry.ready.drain(..wanted.min(entry.ready.len())).collect();
         parts.iter().for_each(|part| entry.status[part.index].state = PartitionState::Proving);
         let asked = *presence.asked.get_or_insert(Keep::Cached);
-        let (slot, job) = (Slot { device, worker }, entry.job.admitted.clone());
+        let job = entry.job.admitted.clone();
         let call = Call::Prove {
             job: job.clone(),
             witnesses: parts.iter().map(|part| part.witness.clone()).collect(),
@@ -109,9 +124,13 @@ impl State {
         self.devices[device].duties().map(seconds).sum()
     }
 
+    fn presences(&self, key: KeyId) -> &[Presence] {
+        self.ledger.keys.get(&key).map_or(&[], |key| &key.on)
+    }
+
     /// A device that has not been timed is taken to be as fast as the best, so that it gets tried.
     fn pace(&self, key: KeyId, device: usize) -> f64 {
-        let on: &[Presence] = self.ledger.keys.get(&key).map_or(&[], |key| &key.on);
+        let on = self.presences(key);
         let best = || on.iter().filter_map(|presence| presence.pace).min_by(f64::total_cmp);
         on.get(device).and_then(|presence| presence.pace).or_else(best).unwrap_or(1.0)
     }

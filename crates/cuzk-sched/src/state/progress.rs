@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use blstrs::Scalar;
+use cuzk_gpu::backend::Keep;
 use cuzk_gpu::groth16::Proof;
 use cuzk_pce::Witness;
 
@@ -55,24 +56,28 @@ impl State {
         }
     }
 
+    /// A worker has loaded its group's key, and goes on to prove.
+    pub fn key_loaded(&mut self, slot: Slot, keep: Keep, when: Range<Instant>) {
+        let duty = &self.devices[slot.device].workers[slot.worker].duty;
+        let Some((_, Duty::Prove(job, _))) = duty else { return };
+        self.ledger.key(job.key.id()).on[slot.device].loaded.get_or_insert(keep);
+        self.jobs.entry(job.rank).and_modify(|entry| entry.stages.key_load.push(when));
+    }
+
     /// A worker is back from its device.
     pub fn attempted(&mut self, slot: Slot, attempt: Attempt) {
         let Some(Duty::Prove(job, parts)) = self.relieve(slot) else {
             return self.discard(attempt);
         };
-        let Attempt { loaded, held, resident, result } = attempt;
+        let Attempt { held, resident, result } = attempt;
         let each = covered(held.clone()) / parts.len() as u32;
         let presence = &mut self.ledger.key(job.key.id()).on[slot.device];
         presence.resident = resident;
-        if let Some((keep, _)) = loaded {
-            presence.loaded.get_or_insert(keep);
-        }
         if result.is_ok() {
             let pace = each.as_secs_f64().max(1e-6);
             presence.pace = Some(presence.pace.map_or(pace, |last| (last + pace) / 2.0));
         }
         if let Some(entry) = self.jobs.get_mut(&job.rank) {
-            entry.stages.key_load.extend(loaded.map(|(_, when)| when));
             entry.stages.device.extend(held);
             for part in parts.iter().filter(|_| result.is_ok()) {
                 entry.status[part.index].state = PartitionState::Finishing;

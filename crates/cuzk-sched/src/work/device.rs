@@ -71,11 +71,12 @@ impl Shared {
     ) -> Attempt {
         let backend = &*self.devices[slot.device].backend;
         let mut turn = self.turn(slot, job.rank, reserved, &job.answered);
-        let (mut loaded, mut resident) = (None, false);
+        let mut resident = false;
         let result = guard(|| {
             if let Some(keep) = load {
                 let (result, when) = self.load(&job.key, keep, &mut turn);
-                loaded = Some((keep, result.map(|()| when)?));
+                result?;
+                self.state.lock().key_loaded(slot, keep, when);
                 turn.held.clear();
             }
             let pending =
@@ -86,7 +87,7 @@ impl Shared {
                 false => Unfinished::Assembled(pending.finish(&self.config.throttle)?),
             })
         });
-        Attempt { loaded, held: std::mem::take(&mut turn.held), resident, result }
+        Attempt { held: std::mem::take(&mut turn.held), resident, result }
     }
 
     fn preload(

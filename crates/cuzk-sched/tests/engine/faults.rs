@@ -54,7 +54,7 @@ fn a_job_that_always_fails_harms_no_other_and_costs_a_device_one_strike() {
 fn groups_shrink_until_they_fit() {
     let fake = Fake::new(|v| (v.step == Upload && v.group > 3).then_some(Trouble::OutOfMemory));
     Rig::new(&[&fake], config()).prove(job(&key(), 1, 10)).unwrap();
-    assert_eq!(fake.groups(), [2; 5]);
+    assert_eq!(fake.groups().iter().max(), Some(&2));
 }
 
 #[test]

@@ -35,7 +35,8 @@ impl Root {
 }
 
 pub fn tag_of(witness: &Witness) -> u64 {
-    cuzk_pce::packed::to_limbs(witness.columns().get(0).into())[0] / 100
+    let root = Scalar::from(witness.columns().get(0)).to_bytes_le();
+    u64::from_le_bytes(*root.first_chunk().unwrap()) / 100
 }
 
 impl Circuit<Scalar> for Root {
