@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
-use cuzk_pce::Witness;
+use cuzk_pce::{CompiledCircuit, Witness};
 
 use crate::Result;
+use crate::error::expect_size;
 use crate::key::{Curve, ProvingKey};
 
 /// One device: a GPU, or the CPU.
@@ -230,4 +231,26 @@ impl Gate for OpenGate {
     fn record(&mut self, span: Span) {
         self.spans.push(span);
     }
+}
+
+pub(crate) fn check_pairs(points: usize, scalars: usize) -> Result<()> {
+    expect_size("scalars", points, scalars)
+}
+
+pub(crate) fn check_domain(len: usize) -> Result<()> {
+    expect_size("values in a transform", len.min(CompiledCircuit::MAX_LEN).next_power_of_two(), len)
+}
+
+pub(crate) fn check_output(curve: Curve, scalars: usize, bytes: usize) -> Result<()> {
+    expect_size("bytes for the points", scalars * curve.point_bytes(), bytes)
+}
+
+pub(crate) fn check_runs(points: usize, len: usize) -> Result<()> {
+    expect_size("points in a transform", len.min(1 << 16).next_power_of_two(), len)?;
+    expect_size("points in whole transforms", points.next_multiple_of(len), points)
+}
+
+pub(crate) fn check_group(key: &ProvingKey, group: &[Arc<Witness>]) -> Result<()> {
+    expect_size("witnesses in a group", group.len().min(MAX_GROUP), group.len())?;
+    Ok(group.iter().try_for_each(|witness| key.circuit().check_shape(witness))?)
 }

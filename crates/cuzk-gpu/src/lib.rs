@@ -38,6 +38,7 @@
 
 pub mod backend;
 pub mod cpu;
+pub mod cuda;
 mod error;
 pub mod groth16;
 pub mod key;

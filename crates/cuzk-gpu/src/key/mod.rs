@@ -250,6 +250,11 @@ impl ProvingKey {
         file.all_points(run.part(range)?)
     }
 
+    /// The error for a damaged point in `query`.
+    pub(crate) fn bad_point(&self, query: Query) -> Error {
+        Error::BadPoint { path: self.locate(query).0.path.clone(), query }
+    }
+
     pub(crate) fn input_points(&self) -> &InputPoints {
         &self.inputs
     }

@@ -1,0 +1,16 @@
+// The points of an MSM, which lie in separate chunks.
+#pragma once
+
+#include "kernel.cuh"
+
+constexpr u32 MAX_CHUNKS = 256;
+
+struct Bases {
+    const uint4* const* chunks;
+    Word chunk_bits;
+
+    // For points of `parts` times 16 bytes.
+    DEVICE const uint4* at(u32 index, u32 parts) const {
+        return chunks[index >> chunk_bits] + low_bits(index, chunk_bits) * parts;
+    }
+};

@@ -1,0 +1,71 @@
+// Scalars as signed digits.
+//
+// A scalar s is taken in (−r/2, r/2), and 255 bits are cut into windows of nearly equal width. With
+// half of each window's range added to s, a window's bits less that half are its signed digit: no
+// carry passes between windows. The sum is below 2^255 for any width of 4 or more. It is stored as
+// eight planes of words, so that a window reads two of them at most.
+#pragma once
+
+#include "ntt.cuh"
+
+constexpr u32 SCALAR_BITS = 255;
+
+struct Recoder {
+    u32* planes; // eight for each vector of scalars
+    Word stride;
+    Constant<Fr> factor; // not in Montgomery form, so that the product is not either
+    Constant<Fr> halves; // as an integer
+
+    DEVICE void write(u32 vector, u32 index, const Fr& value) const {
+        const Fr s = multiply(value, factor.get()), negated = negate_if(s, true);
+        // Comparing top words is enough: either sign fits where they are equal.
+        const bool is_negative = words(negated)[7] < words(s)[7];
+        u64 carry = is_negative;
+#pragma unroll
+        for (u32 i = 0; i < 8; i++) {
+            carry += u64(halves.limbs[i]) + (is_negative ? ~words(negated)[i] : words(s)[i]);
+            planes[size_t(vector * 8 + i) * stride + index] = u32(carry);
+            carry >>= 32;
+        }
+    }
+};
+
+struct RecodeArgs {
+    const uint4* values;
+    Word len;
+    Word reversed_bits; // 0 for natural order
+    Recoder recoder;
+};
+
+KERNEL(recode, 256, 1, RecodeArgs) {
+    if (thread_index() >= args.len) return;
+    const u32 bits = args.reversed_bits, i = tiled_position(thread_index(), bits);
+    args.recoder.write(0, i, load<Fr>(args.values, bits ? reverse_bits(i, bits) : i));
+}
+
+// A *row* gives each point a bucket and a sign, or leaves it out. It is one window of one vector
+// or, where there are no windows, a ready list of bucket numbers plus one.
+struct Rows {
+    const u32* planes;
+    Word stride, len, windows, first_row;
+};
+
+struct Row {
+    const u32 *low, *high;
+    u32 shift, mask, half;
+
+    DEVICE Row(const Rows& rows, u32 index) : low(rows.planes), high(nullptr), shift(0), mask(~0u), half(0) {
+        if (rows.windows == 0) return;
+        const u32 vector = (rows.first_row + index) / rows.windows, window = (rows.first_row + index) % rows.windows;
+        const u32 start = window * SCALAR_BITS / rows.windows;
+        const u32 width = (window + 1) * SCALAR_BITS / rows.windows - start;
+        low += size_t(vector * 8 + start / 32) * rows.stride;
+        shift = start % 32, mask = (1u << width) - 1, half = 1u << (width - 1);
+        if (shift + width > 32) high = low + rows.stride;
+    }
+
+    // The point goes to bucket |digit| − 1.
+    DEVICE int digit(u32 point) const {
+        return int((__funnelshift_r(low[point], high ? high[point] : 0, shift) & mask) - half);
+    }
+};

@@ -1,0 +1,7 @@
+// The kernels over G1.
+#include "field.cuh"
+
+using Field = Fp;
+constexpr u32 ROUND_BLOCKS = 4, TASK_BLOCKS = 3;
+
+#include "curve_kernels.cuh"

@@ -1,0 +1,30 @@
+// What every kernel shares: how it is declared, and how its arguments arrive.
+//
+// A kernel takes one struct of 8-byte fields, which Rust passes as a list of words. Its block size
+// is stated here alone; Rust reads it from the driver.
+#pragma once
+
+#include <cstdint>
+
+using u32 = uint32_t;
+using u64 = uint64_t;
+
+#ifdef __CUDACC__
+#define DEVICE __device__ __forceinline__
+#define DEVICE_CALL __device__ __noinline__
+#define KERNEL(name, threads, blocks_per_sm, Args) \
+    extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm) \
+        name(const __grid_constant__ Args args)
+#endif
+
+// A 32-bit argument in its 8-byte field.
+struct alignas(8) Word {
+    u32 value;
+    DEVICE operator u32() const { return value; }
+};
+
+DEVICE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+DEVICE u32 low_bits(u32 value, u32 count) { return value & ((1u << count) - 1); }
+
+DEVICE u32 reverse_bits(u32 value, u32 count) { return count ? __brev(value) >> (32 - count) : 0; }

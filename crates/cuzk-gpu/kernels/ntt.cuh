@@ -1,0 +1,166 @@
+// One pass of a number-theoretic transform over Fr.
+//
+// A pass transforms `bits` bits of the index, starting at bit `shift`. Passes from the top bit down
+// take natural order to bit-reversed order; from the bottom up (`from_reversed`) they take it back.
+// A block holds 1024 elements, as 2^bits rows by some columns, and runs Stockham's radix-4 rounds
+// on them. Nine bits cost 3.5 products an element, and the twist between passes one or two.
+#pragma once
+
+#include "scalar.cuh"
+
+// Powers of a root of unity of order 2^32. Exponents wrap, so a negative one gives the inverse.
+struct Roots {
+    const uint4* coarse; // exponents i·2^22
+    const uint4* high;   // exponents i·2^14
+    const uint4* low;    // exponents below 2^14
+
+    DEVICE Fr of_tile(u32 exponent) const { return load<Fr>(coarse, exponent >> 22); }
+
+    // For a root whose order is at most 2^log_order.
+    DEVICE Fr power(u32 exponent, u32 log_order) const {
+        const Fr w = load<Fr>(high, exponent >> 14);
+        return log_order > 18 ? multiply(w, load<Fr>(low, low_bits(exponent, 14))) : w;
+    }
+};
+
+// What multiplies output k of a transform that ends in bit-reversed order.
+enum Scale : u32 {
+    SCALE_NONE,
+    SCALE_CONSTANT,
+    SCALE_INDEX, // k / 2^32
+    SCALE_COSET, // g^k, or g^-k, for g of twice the domain's order
+    SCALE_COSET_INVERSE,
+};
+
+// Where the output goes.
+enum Output : u32 { OUTPUT_IN_PLACE, OUTPUT_MULTIPLIES_OTHER, OUTPUT_SUBTRACTS_FROM_OTHER };
+
+struct NttArgs {
+    uint4* data;
+    Roots roots;
+    Word log_len, shift, bits, from_reversed;
+    Word sign; // of the exponents: 1, or −1 for the inverse
+    Word scale;
+    Constant<Fr> constant;
+    Word output;
+    uint4* other;
+};
+
+constexpr u32 NTT_LOG_TILE = 10, NTT_THREADS = 1 << (NTT_LOG_TILE - 2);
+
+// Thread t holds the tile's positions t + 256·j, before and after.
+DEVICE void transform_tile(Fr (&v)[4], const NttArgs& args) {
+    __shared__ uint4 tile[2 << NTT_LOG_TILE];
+    // Spreads the strided writes of the first rounds over the banks.
+    const auto slot = [](u32 position) { return position ^ (position >> 2 & 6); };
+    const u32 t = threadIdx.x;
+
+    u32 log_len = args.bits;
+#pragma unroll 1
+    for (; log_len >= 2; log_len -= 2) {
+        const Fr even_sum = v[0] + v[2], even_difference = v[0] - v[2], odd_sum = v[1] + v[3];
+        const Fr odd_difference = multiply(v[1] - v[3], args.roots.of_tile(args.sign << 30));
+        v[0] = even_sum + odd_sum, v[1] = even_difference + odd_difference;
+        v[2] = even_sum - odd_sum, v[3] = even_difference - odd_difference;
+        if (log_len == 2) return;
+
+        const u32 log_stride = NTT_LOG_TILE - log_len, step = t >> log_stride;
+        if (step != 0) {
+            const u32 exponent = args.sign * step << (32 - log_len);
+#pragma unroll
+            for (u32 j = 1; j < 4; j++) v[j] = multiply(v[j], args.roots.of_tile(j * exponent));
+        }
+        __syncthreads();
+#pragma unroll
+        for (u32 j = 0; j < 4; j++) {
+            const u32 position = (4 * step + j) << log_stride | low_bits(t, log_stride);
+            store_parts(tile + slot(position), 1 << NTT_LOG_TILE, v[j]);
+        }
+        __syncthreads();
+#pragma unroll
+        for (u32 j = 0; j < 4; j++)
+            v[j] = load_parts<Fr>(tile + slot(t + NTT_THREADS * j), 1 << NTT_LOG_TILE);
+    }
+    if (log_len == 1) {
+#pragma unroll
+        for (u32 j = 0; j < 2; j++) {
+            const Fr sum = v[j] + v[j + 2];
+            v[j + 2] = v[j] - v[j + 2], v[j] = sum;
+        }
+    }
+}
+
+DEVICE Fr scale_output(const Fr& x, u32 index, const NttArgs& args) {
+    const u32 k = reverse_bits(index, args.log_len);
+    if (args.scale == SCALE_NONE) return x;
+    if (args.scale == SCALE_INDEX) return multiply_words<1>(x, &k);
+    const u32 exponent = (args.scale == SCALE_COSET ? k : 0 - k) << (31 - args.log_len);
+    return multiply(x, args.scale == SCALE_CONSTANT ? args.constant.get()
+                                                    : args.roots.power(exponent, args.log_len + 1));
+}
+
+KERNEL(ntt_pass, NTT_THREADS, NTT_BLOCKS, NttArgs) {
+    const u32 shift = args.shift, bits = args.bits, log_columns = NTT_LOG_TILE - bits;
+    const auto row = [&](u32 j) { return (threadIdx.x + NTT_THREADS * j) >> log_columns; };
+    const auto column = [&](u32 j) {
+        return blockIdx.x << log_columns | low_bits(threadIdx.x + NTT_THREADS * j, log_columns);
+    };
+    const auto index = [&](u32 j, bool reversed) {
+        const u32 middle = reversed ? reverse_bits(row(j), bits) : row(j);
+        return ((column(j) >> shift << bits | middle) << shift) | low_bits(column(j), shift);
+    };
+
+    Fr v[4];
+#pragma unroll
+    for (u32 j = 0; j < 4; j++) {
+        const u32 from = index(j, args.from_reversed);
+        v[j] = from >> args.log_len ? zero<Fr>() : load<Fr>(args.data, from);
+    }
+
+    // The twist comes before the tile's transform or after it; the loop keeps one copy of each.
+#pragma unroll 1
+    for (u32 turn = 0; turn < 2; turn++) {
+        if (turn == args.from_reversed) {
+            transform_tile(v, args);
+        } else if (shift != 0) {
+#pragma unroll
+            for (u32 j = 0; j < 4; j++) {
+                const u32 exponent = args.sign * row(j) * low_bits(column(j), shift);
+                v[j] = multiply(v[j], args.roots.power(exponent << (32 - shift - bits), shift + bits));
+            }
+        }
+    }
+
+#pragma unroll
+    for (u32 j = 0; j < 4; j++) {
+        const u32 to = index(j, !args.from_reversed);
+        if (to >> args.log_len) continue;
+        const Fr x = scale_output(v[j], to, args);
+        if (args.output == OUTPUT_IN_PLACE) {
+            store(args.data, to, x);
+        } else {
+            const Fr other = load<Fr>(args.other, to);
+            store<Fr>(args.other, to, args.output == OUTPUT_MULTIPLIES_OTHER ? multiply(other, x) : other - x);
+        }
+    }
+}
+
+// Walks all positions so that a warp touches runs of 4 or more in both natural and reversed order.
+DEVICE u32 tiled_position(u32 i, u32 log_len) {
+    if (log_len < 10) return i;
+    const u32 middle = i >> 8, top = i >> 3 & 31;
+    return top << (log_len - 5) | middle << 3 | (i & 7);
+}
+
+struct ReverseArgs {
+    uint4* data;
+    Word log_len;
+};
+
+KERNEL(ntt_reverse, 256, 1, ReverseArgs) {
+    if (thread_index() >> args.log_len) return;
+    const u32 i = tiled_position(thread_index(), args.log_len), j = reverse_bits(i, args.log_len);
+    if (i >= j) return;
+    const Fr x = load<Fr>(args.data, i), y = load<Fr>(args.data, j);
+    store(args.data, i, y), store(args.data, j, x);
+}

@@ -1,0 +1,33 @@
+// The CUDA runtime calls behind the `cuda-ffi` driver. A failure throws, and reaches Rust as an
+// error. All but the first four act on the device that the calling thread last bound.
+#pragma once
+
+#include "rust/cxx.h"
+#include "types.h"
+
+namespace cuzk {
+
+int version();
+int device_count();
+cuzk_properties properties(int ordinal);
+void bind(int ordinal);
+
+void reset();
+size_t free_memory();
+// Returns 0 when memory has run out.
+uint64_t allocate(size_t bytes, bool pinned);
+uint64_t stream();
+uint64_t event();
+uint64_t module(rust::Slice<const uint8_t> image);
+cuzk_function function(uint64_t module, const char* name);
+void release(uint32_t resource, uint64_t handle);
+void copy(uint64_t stream, uint64_t to, uint64_t from, size_t bytes);
+void zero(uint64_t stream, uint64_t to, size_t bytes);
+void launch(uint64_t stream, uint64_t function, uint32_t blocks, uint32_t threads,
+            rust::Slice<const uint64_t> args);
+void record(uint64_t stream, uint64_t event);
+void wait_for_stream(uint64_t stream);
+void wait_for_event(uint64_t event);
+float milliseconds_between(uint64_t start, uint64_t end);
+
+} // namespace cuzk
