@@ -87,7 +87,7 @@ pub fn from_reversed(run: &mut Run, vector: Region, output: Output) -> Result<()
 pub fn reverse(run: &mut Run, vector: Region) -> Result<()> {
     let log_len = log_len(vector);
     run.launch(&run.device.kernels.scalars.ntt_reverse, 1 << log_len, &args![vector, log_len])?;
-    run.end_slice("ntt")
+    run.end_slice("ntt reorder")
 }
 
 fn transform(
