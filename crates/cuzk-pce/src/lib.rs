@@ -33,6 +33,8 @@
 
 pub mod circuit;
 mod error;
+#[cfg(feature = "filecoin")]
+pub mod filecoin;
 pub mod packed;
 mod record;
 mod spmv;

@@ -238,6 +238,14 @@ impl Packer {
         self.push_word([0, 1], 1);
     }
 
+    /// Appends each of `values` whole.
+    pub fn extend_wide(&mut self, values: &[Scalar]) {
+        self.wide.extend(values.iter().map(|&value| to_limbs(value)));
+        for count in values.chunks(32).map(<[_]>::len) {
+            self.push_word([0, u32::MAX >> (32 - count)], count);
+        }
+    }
+
     /// Appends `value`, as a bit if it is 0 or 1.
     #[inline]
     pub fn push(&mut self, value: Scalar) {

@@ -35,9 +35,19 @@ impl CompiledCircuit {
     /// This gives a long loop for the price of two turns. The last two top-level namespaces must
     /// end the circuit, be equal, and have at least 2048 rows each.
     pub fn record_repeating(circuit: impl Circuit<Scalar>, extra: usize) -> Result<Self> {
+        Self::record_drifting(circuit, extra, &|_| 0)
+    }
+
+    /// [`record_repeating`](Self::record_repeating) for a loop that also walks through earlier
+    /// variables: turn `n` uses those `drift(n)` columns after the ones that turn 0 uses.
+    pub(crate) fn record_drifting(
+        circuit: impl Circuit<Scalar>,
+        extra: usize,
+        drift: &dyn Fn(u32) -> u32,
+    ) -> Result<Self> {
         let mut recorder = Recorder::run(circuit, BLOCK_ROWS)?;
         if extra > 0 {
-            recorder.repeat_last_section(extra)?;
+            recorder.repeat_last_section(extra, drift)?;
         }
         recorder.finish()
     }
@@ -178,7 +188,7 @@ impl Recorder {
         });
     }
 
-    fn repeat_last_section(&mut self, extra: usize) -> Result<()> {
+    fn repeat_last_section(&mut self, extra: usize, drift: &dyn Fn(u32) -> u32) -> Result<()> {
         let &[.., (first, middle), (second, end)] = self.sections.as_slice() else {
             return Err(Error::NotRepeating);
         };
@@ -205,13 +215,14 @@ impl Recorder {
         if earlier.len() != later.len() || !earlier.iter().zip(later).all(|(a, b)| shifted(a, b)) {
             return Err(Error::NotRepeating);
         }
-        // A port either stays where it is or moves along with its section.
+        // A port stays where it is, moves along with its section, or drifts (no step).
         let (earlier_ports, later_ports) =
             (earlier[0].first_port as usize, later[0].first_port as usize);
         let steps = (self.ports[earlier_ports..].iter().zip(&self.ports[later_ports..]))
             .map(|(&a, &b)| {
                 let (step, stride) = (b.wrapping_sub(a), if b & INPUT == 0 { aux } else { inputs });
-                (step == 0 || step as usize == stride).then_some((b, step))
+                let regular = (step == 0 || step as usize == stride).then_some(step);
+                (regular.is_some() || step == drift(1)).then_some((a, regular))
             })
             .collect::<Option<Vec<_>>>()
             .ok_or(Error::NotRepeating)?;
@@ -219,7 +230,8 @@ impl Recorder {
 
         let later = later.to_vec();
         for turn in 1..=extra as u32 {
-            self.ports.extend(steps.iter().map(|(port, step)| port + turn * step));
+            let moved = |step: Option<u32>| step.map_or(drift(turn + 1), |step| (turn + 1) * step);
+            self.ports.extend(steps.iter().map(|&(port, step)| port + moved(step)));
             self.blocks.extend(later.iter().map(|block| Block {
                 template: block.template,
                 first_row: block.first_row + turn * rows as u32,
