@@ -17,16 +17,29 @@ pub(crate) trait Coordinate: Copy + Default + PartialEq + Send + Sync {
     fn times(&self, other: &Self) -> Self;
     fn square(&self) -> Self;
     fn inverse(&self) -> Self;
-    fn negate_if(&self, negate: bool) -> Self;
 }
 
+/// A type that is only an array of 64-bit words.
+///
+/// # Safety
+/// It must have the size and alignment of such an array, and every bit pattern must be valid.
+pub(crate) unsafe trait Plain {}
+
+// SAFETY: blstrs wraps blst's `repr(C)` arrays of words transparently.
+unsafe impl Plain for Scalar {}
+// SAFETY: as above.
+unsafe impl Plain for G1Affine {}
+// SAFETY: as above.
+unsafe impl Plain for G2Affine {}
+
 /// A point of G1 or G2. The identity has both coordinates zero.
-pub(crate) trait Point: PrimeCurveAffine<Scalar = Scalar> {
+pub(crate) trait Point: PrimeCurveAffine<Scalar = Scalar> + Plain {
     type Coordinate: Coordinate;
     const CURVE: Curve;
 
     fn from_xy(x: Self::Coordinate, y: Self::Coordinate) -> Self;
     fn xy(&self) -> (&Self::Coordinate, &Self::Coordinate);
+    fn negate_if(&mut self, negate: bool);
     /// Parses an uncompressed point of the curve. It may lie outside the prime-order group.
     fn decode(bytes: &[u8]) -> Option<Self>;
     fn encode(&self, out: &mut [u8]);
@@ -35,12 +48,6 @@ pub(crate) trait Point: PrimeCurveAffine<Scalar = Scalar> {
     #[inline]
     fn is_zero(&self) -> bool {
         self.xy().1.is_zero()
-    }
-
-    #[inline]
-    fn negate_if(&self, negate: bool) -> Self {
-        let (x, y) = self.xy();
-        Self::from_xy(*x, y.negate_if(negate))
     }
 }
 
@@ -96,11 +103,6 @@ macro_rules! implement {
             fn inverse(&self) -> Self {
                 result_of!($inverse(self))
             }
-
-            #[inline]
-            fn negate_if(&self, negate: bool) -> Self {
-                result_of!($cneg(self, negate))
-            }
         }
 
         impl Point for $point {
@@ -118,6 +120,14 @@ macro_rules! implement {
             fn xy(&self) -> (&$field, &$field) {
                 let raw: &$raw = self.as_ref();
                 (&raw.x, &raw.y)
+            }
+
+            #[inline]
+            fn negate_if(&mut self, negate: bool) {
+                let raw: &mut $raw = self.as_mut();
+                let y = &raw mut raw.y;
+                // SAFETY: `y` comes from a unique reference, and blst allows it on both sides.
+                unsafe { $cneg(y, y, negate) }
             }
 
             fn decode(bytes: &[u8]) -> Option<Self> {

@@ -26,13 +26,14 @@ pub(super) fn multiply_generator<P: Point>(scalars: &[Scalar], out: &mut [u8]) {
         let mut sums = Buckets::new(scalars.len());
         let mut entries = Vec::with_capacity(scalars.len());
         for (window, multiples) in table.iter().enumerate() {
+            entries.clear();
             // A loop that only fetches lets the cache misses overlap.
             entries.extend(scalars.iter().map(|scalar| {
                 let (magnitude, is_negative) = scalar.digit(window, width);
                 (multiples[magnitude], is_negative)
             }));
-            for (index, (entry, is_negative)) in entries.drain(..).enumerate() {
-                sums.add(index, entry.negate_if(is_negative));
+            for (index, (entry, is_negative)) in entries.iter().enumerate() {
+                sums.add_signed(index, entry, *is_negative);
             }
         }
         sums.finish().iter().zip(out.chunks_exact_mut(size)).for_each(|(sum, out)| sum.encode(out));
@@ -45,9 +46,9 @@ fn multiples<P: Point>(base: P, last: usize) -> Vec<P> {
     while multiples.len() <= last {
         let known = &multiples[1..];
         let mut next = Buckets::new(known.len());
-        for (index, &multiple) in known.iter().enumerate() {
+        for (index, multiple) in known.iter().enumerate() {
             next.add(index, multiple);
-            next.add(index, known[known.len() - 1]);
+            next.add(index, &known[known.len() - 1]);
         }
         multiples.extend(next.finish());
     }

@@ -4,6 +4,8 @@ pub(crate) mod buckets;
 mod cache;
 mod digits;
 mod fixed_base;
+#[cfg(target_arch = "x86_64")]
+mod ifma;
 pub(crate) mod msm;
 pub(crate) mod ntt;
 pub(crate) mod query;

@@ -61,7 +61,7 @@ impl<P: Point> Msm<P> {
             for (point, scalar) in points.iter().zip(&scalars).skip(part * part_len).take(part_len)
             {
                 if let (magnitude @ 1.., is_negative) = scalar.digit(window, width) {
-                    buckets.add(magnitude - 1, point.negate_if(is_negative));
+                    buckets.add_signed(magnitude - 1, point, is_negative);
                 }
             }
         });
@@ -90,7 +90,7 @@ fn weigh<P: Point>(buckets: &[P]) -> P::Curve {
     let bits = buckets.len().ilog2() as usize / 2;
     let columns = 1 << bits;
     let mut lines = Buckets::new(columns + (buckets.len() >> bits));
-    for (i, &bucket) in buckets.iter().enumerate() {
+    for (i, bucket) in buckets.iter().enumerate() {
         lines.add(i % columns, bucket);
         lines.add(columns + (i >> bits), bucket);
     }

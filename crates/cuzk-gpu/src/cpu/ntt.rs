@@ -27,10 +27,21 @@ pub(crate) trait Element:
 {
     /// The fewest values worth a task of their own.
     const GRAIN: usize;
+
+    /// The same values, if they are scalars.
+    #[cfg(target_arch = "x86_64")]
+    fn as_scalars(_: &mut [Self]) -> Option<&mut [Scalar]> {
+        None
+    }
 }
 
 impl Element for Scalar {
     const GRAIN: usize = GRAIN;
+
+    #[cfg(target_arch = "x86_64")]
+    fn as_scalars(values: &mut [Self]) -> Option<&mut [Scalar]> {
+        Some(values)
+    }
 }
 
 impl Element for G1Projective {
@@ -104,10 +115,7 @@ pub(crate) fn to_reversed<T: Element>(
     direction: Direction,
     breathe: Breather,
 ) -> Result<()> {
-    let plan = Plan::new(values, direction, |x: &mut T, y: &mut T, twiddle: Option<&Scalar>| {
-        let product = twiddle.map_or(*y, |&twiddle| *y * twiddle);
-        (*x, *y) = (*x + product, *x - product);
-    });
+    let plan = Plan::new(values, direction, Butterfly::Split);
     plan.wide_levels(values, (plan.leaf_bits + 1..=plan.bits).rev(), breathe)?;
     plan.leaf_levels(values, (1..=plan.leaf_bits).rev(), breathe)
 }
@@ -118,24 +126,30 @@ pub(crate) fn from_reversed<T: Element>(
     direction: Direction,
     breathe: Breather,
 ) -> Result<()> {
-    let plan = Plan::new(values, direction, |x: &mut T, y: &mut T, twiddle: Option<&Scalar>| {
-        let difference = *x - *y;
-        (*x, *y) = (*x + *y, twiddle.map_or(difference, |&twiddle| difference * twiddle));
-    });
+    let plan = Plan::new(values, direction, Butterfly::Merge);
     plan.leaf_levels(values, 1..=plan.leaf_bits, breathe)?;
     plan.wide_levels(values, plan.leaf_bits + 1..=plan.bits, breathe)
 }
 
+/// What a butterfly makes of `(x, y)` with the twiddle w.
+#[derive(Clone, Copy)]
+pub(super) enum Butterfly {
+    /// `(x + w·y, x − w·y)`
+    Split,
+    /// `(x + y, w·(x − y))`
+    Merge,
+}
+
 /// Runs levels of butterflies. Level `l` works on blocks of `2^l` values.
-struct Plan<F> {
+struct Plan {
     bits: u32,
     leaf_bits: u32,
     twiddles: Powers,
-    butterfly: F,
+    butterfly: Butterfly,
 }
 
-impl<F: Sync> Plan<F> {
-    fn new<T: Element>(values: &[T], direction: Direction, butterfly: F) -> Self {
+impl Plan {
+    fn new<T: Element>(values: &[T], direction: Direction, butterfly: Butterfly) -> Self {
         let len = values.len();
         let leaf = (len / 4 / rayon::current_num_threads()).clamp(T::GRAIN, MAX_LEAF).min(len);
         let twiddles = Powers::new(Scalar::ONE, root(len, direction), len / 2);
@@ -143,12 +157,46 @@ impl<F: Sync> Plan<F> {
     }
 
     #[inline]
-    fn butterflies<T>(&self, block: usize, low: &mut [T], high: &mut [T])
-    where
-        F: Fn(&mut T, &mut T, Option<&Scalar>),
-    {
-        let twiddle = (block != 0).then(|| self.twiddles.get(reverse(block, 1 << (self.bits - 1))));
-        low.iter_mut().zip(high).for_each(|(x, y)| (self.butterfly)(x, y, twiddle.as_ref()));
+    fn twiddle(&self, block: usize) -> Scalar {
+        self.twiddles.get(reverse(block, 1 << (self.bits - 1)))
+    }
+
+    #[inline]
+    fn butterflies<T: Element>(&self, block: usize, low: &mut [T], high: &mut [T]) {
+        let twiddle = self.twiddle(block);
+        #[cfg(target_arch = "x86_64")]
+        if let Some((low, high)) = T::as_scalars(low).zip(T::as_scalars(high))
+            && super::ifma::runs(self.butterfly, low, high, twiddle).is_some()
+        {
+            return;
+        }
+        let turn = |value: T| if block == 0 { value } else { value * twiddle };
+        for (x, y) in low.iter_mut().zip(high) {
+            (*x, *y) = match self.butterfly {
+                Butterfly::Split => {
+                    let product = turn(*y);
+                    (*x + product, *x - product)
+                }
+                Butterfly::Merge => (*x + *y, turn(*x - *y)),
+            };
+        }
+    }
+
+    /// One level over whole blocks, numbered from `first_block`, on this thread.
+    fn level<T: Element>(&self, values: &mut [T], level: u32, first_block: usize) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(values) = T::as_scalars(values)
+            && super::ifma::short_blocks(self.butterfly, values, level, first_block, |block| {
+                self.twiddle(block)
+            })
+            .is_some()
+        {
+            return;
+        }
+        for (block, values) in (first_block..).zip(values.chunks_mut(1 << level)) {
+            let (low, high) = values.split_at_mut(1 << (level - 1));
+            self.butterflies(block, low, high);
+        }
     }
 
     fn wide_levels<T: Element>(
@@ -156,10 +204,7 @@ impl<F: Sync> Plan<F> {
         values: &mut [T],
         levels: impl Iterator<Item = u32>,
         breathe: Breather,
-    ) -> Result<()>
-    where
-        F: Fn(&mut T, &mut T, Option<&Scalar>),
-    {
+    ) -> Result<()> {
         let task = (1 << self.leaf_bits) / 2;
         for level in levels {
             values.par_chunks_mut(1 << level).enumerate().for_each(|(block, values)| {
@@ -177,20 +222,12 @@ impl<F: Sync> Plan<F> {
         values: &mut [T],
         levels: impl Iterator<Item = u32> + Clone + Sync,
         breathe: Breather,
-    ) -> Result<()>
-    where
-        F: Fn(&mut T, &mut T, Option<&Scalar>),
-    {
+    ) -> Result<()> {
         let slice_len = SLICE * rayon::current_num_threads();
         for (slice, values) in values.chunks_mut(slice_len).enumerate() {
             values.par_chunks_mut(1 << self.leaf_bits).enumerate().for_each(|(leaf, values)| {
                 let start = slice * slice_len + (leaf << self.leaf_bits);
-                for level in levels.clone() {
-                    for (block, values) in (start >> level..).zip(values.chunks_mut(1 << level)) {
-                        let (low, high) = values.split_at_mut(1 << (level - 1));
-                        self.butterflies(block, low, high);
-                    }
-                }
+                levels.clone().for_each(|level| self.level(values, level, start >> level));
             });
             breathe()?;
         }

@@ -95,11 +95,11 @@ fn split<P: Point>(
     witness: &Witness,
 ) -> (P, (Vec<P>, Vec<Scalar>)) {
     let (mut ones, mut wide) = (Buckets::new(1), (Vec::new(), Vec::new()));
-    for (&point, variable) in points.iter().zip(variables) {
+    for (point, variable) in points.iter().zip(variables) {
         match witness.columns().get(variable) {
             Value::Bit(false) => {}
             Value::Bit(true) => ones.add(0, point),
-            Value::Wide(value) => wide.extend([(point, value)]),
+            Value::Wide(value) => wide.extend([(*point, value)]),
         }
     }
     (ones.finish()[0], wide)

@@ -77,11 +77,11 @@ impl<'a> Vectors<'a> {
         }
         let mut products = products.into_iter();
         for (point, scalar) in points.iter_mut().zip(&scalars) {
-            *point = match easy.iter().position(|easy| easy == scalar) {
-                Some(0) => G1Affine::default(),
+            match easy.iter().position(|easy| easy == scalar) {
+                Some(0) => *point = G1Affine::default(),
                 Some(sign) => point.negate_if(sign == 2),
-                None => products.next().expect("each hard scalar has a product"),
-            };
+                None => *point = products.next().expect("each hard scalar has a product"),
+            }
         }
         Ok(())
     }
@@ -144,7 +144,9 @@ impl<'a> Vectors<'a> {
 
             units.par_sort_unstable_by_key(|entry| entry.column);
             scatter(&units, by_column, |i| {
-                by_row[units[i].row as usize].negate_if(units[i].coefficient == Term::MINUS_ONE)
+                let mut term = by_row[units[i].row as usize];
+                term.negate_if(units[i].coefficient == Term::MINUS_ONE);
+                term
             });
             others.par_sort_unstable_by_key(|entry| entry.column);
             for entries in others.chunks(MAX_BATCH) {
@@ -164,7 +166,7 @@ impl<'a> Vectors<'a> {
 pub(super) fn add(sums: &mut [G1Affine], terms: &[G1Affine]) {
     sums.par_chunks_mut(TASK).zip(terms.par_chunks(TASK)).for_each(|(sums, terms)| {
         let mut buckets = Buckets::new(sums.len());
-        for (index, &point) in sums.iter().enumerate().chain(terms.iter().enumerate()) {
+        for (index, point) in sums.iter().enumerate().chain(terms.iter().enumerate()) {
             buckets.add(index, point);
         }
         sums.copy_from_slice(&buckets.finish());
@@ -208,7 +210,7 @@ fn scatter(
         for (bucket, run) in runs.iter().enumerate() {
             let before = place(run).map(|place| columns[place]);
             let terms = indexes.by_ref().take(run.len()).map(&point);
-            terms.chain(before).for_each(|term| buckets.add(bucket, term));
+            terms.chain(before).for_each(|term| buckets.add(bucket, &term));
         }
         let mut foreign = None;
         for (run, sum) in runs.iter().zip(buckets.finish()) {

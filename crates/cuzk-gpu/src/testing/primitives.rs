@@ -3,6 +3,7 @@
 //! Every point is a known multiple of the generator, so field arithmetic gives the answers.
 
 use blstrs::{G1Affine, G2Affine, Scalar};
+use cuzk_pce::packed::from_limbs;
 use ff::{Field, PrimeField};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -161,7 +162,9 @@ fn evaluate(coefficients: &[Scalar], index: usize) -> Scalar {
 }
 
 fn ntt(backend: &dyn Backend, len: usize) -> Outcome {
-    for coefficients in [random(len), edges(len)] {
+    // The last list holds the edge values in Montgomery form, where the limbs see them.
+    let in_limbs = |value: &Scalar| from_limbs(bytemuck::cast(value.to_bytes_le()));
+    for coefficients in [random(len), edges(len), edges(len).iter().map(in_limbs).collect()] {
         let (mut values, mut expected) = (coefficients.clone(), coefficients.clone());
         backend.ntt(&mut values, Direction::Forward)?;
         // Every value of a short transform, and a spread of a long one's.
