@@ -28,7 +28,11 @@ fn random(len: usize, seed: u64) -> Vec<Scalar> {
     values
 }
 
-fn multiples<P: UncompressedEncoding + Send>(gpu: &Cuda, curve: Curve, logs: &[Scalar]) -> Outcome<Vec<P>> {
+fn multiples<P: UncompressedEncoding + Send>(
+    gpu: &Cuda,
+    curve: Curve,
+    logs: &[Scalar],
+) -> Outcome<Vec<P>> {
     let mut bytes = vec![0; logs.len() * curve.point_bytes()];
     gpu.multiply_generator(curve, logs, &mut bytes)?;
     let decode = |bytes: &[u8]| {
@@ -51,15 +55,27 @@ fn report(job: &str, mut run: impl FnMut(&mut OpenGate) -> Outcome<Duration>) ->
             None => steps.push((span.name, span.duration, 1)),
         }
     }
-    let steps: Vec<_> = steps.iter().map(|(name, time, count)| format!("{} {time:.1?}/{count}", name.trim_start_matches("msm "))).collect();
+    let steps: Vec<_> = steps
+        .iter()
+        .map(|(name, time, count)| {
+            format!("{} {time:.1?}/{count}", name.trim_start_matches("msm "))
+        })
+        .collect();
     println!("{job:16} {time:8.1?}  {}", steps.join(", "));
     Ok(())
 }
 
 fn main() -> Outcome {
     let jobs: Vec<String> = std::env::args().skip(1).collect();
-    let field = |job: &str, index| job.split(':').nth(index).and_then(|text| text.parse::<usize>().ok());
-    let longest = |kind| jobs.iter().filter(|job| job.starts_with(kind)).filter_map(|job| field(job, 1)).max().map_or(0, |log| 1 << log);
+    let field =
+        |job: &str, index| job.split(':').nth(index).and_then(|text| text.parse::<usize>().ok());
+    let longest = |kind| {
+        jobs.iter()
+            .filter(|job| job.starts_with(kind))
+            .filter_map(|job| field(job, 1))
+            .max()
+            .map_or(0, |log| 1 << log)
+    };
     let open = |tweaks| Cuda::open(DriverKind::Cudarc, 0, &Limits::default(), tweaks);
     // Holds the context, so that opening again is quick.
     let first = open(Tweaks::default())?;
@@ -70,13 +86,24 @@ fn main() -> Outcome {
     for job in &jobs {
         let len = 1 << field(job, 1).ok_or("expected KIND:LOG")?;
         let affine_batch = field(job, 4).unwrap_or(Tweaks::default().affine_batch);
-        let gpu = open(Tweaks { windows: field(job, 2), rounds: field(job, 3), affine_batch, times_steps: true, ..Tweaks::default() })?;
+        let gpu = open(Tweaks {
+            windows: field(job, 2),
+            rounds: field(job, 3),
+            affine_batch,
+            times_steps: true,
+            ..Tweaks::default()
+        })?;
         let scalars = &mut scalars[..len];
         let log: Scalar = logs.par_iter().zip(&*scalars).map(|(log, scalar)| log * scalar).sum();
-        let checked = |is_right: bool, time| if is_right { Ok(time) } else { Err("wrong sum".into()) };
+        let checked =
+            |is_right: bool, time| if is_right { Ok(time) } else { Err("wrong sum".into()) };
         report(job, |gate| match &job[..2] {
-            "g1" => gpu.timed_msm_g1(&g1[..len], scalars, gate).map(|(sum, time)| checked(sum == G1Affine::generator() * log, time))?,
-            "g2" => gpu.timed_msm_g2(&g2[..len], scalars, gate).map(|(sum, time)| checked(sum == G2Affine::generator() * log, time))?,
+            "g1" => gpu
+                .timed_msm_g1(&g1[..len], scalars, gate)
+                .map(|(sum, time)| checked(sum == G1Affine::generator() * log, time))?,
+            "g2" => gpu
+                .timed_msm_g2(&g2[..len], scalars, gate)
+                .map(|(sum, time)| checked(sum == G2Affine::generator() * log, time))?,
             _ => Ok(gpu.timed_ntt(scalars, Direction::Forward, gate)?),
         })?;
     }

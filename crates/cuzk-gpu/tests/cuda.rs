@@ -19,9 +19,13 @@ fn open(kind: DriverKind, limits: Limits, tweaks: Tweaks) -> Cuda {
 }
 
 fn conforms(backend: &Cuda, scale: u32, filters: &[&str]) {
-    let outcomes: Vec<_> = filters.iter().flat_map(|filter| testing::run(backend, scale, filter)).collect();
+    let outcomes: Vec<_> =
+        filters.iter().flat_map(|filter| testing::run(backend, scale, filter)).collect();
     assert!(outcomes.len() >= filters.len(), "a filter matches no case");
-    let failures: Vec<_> = outcomes.iter().filter_map(|(name, outcome)| Some(format!("{name}: {}", outcome.as_ref().err()?))).collect();
+    let failures: Vec<_> = outcomes
+        .iter()
+        .filter_map(|(name, outcome)| Some(format!("{name}: {}", outcome.as_ref().err()?)))
+        .collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
@@ -32,13 +36,22 @@ fn default_plans(kind: DriverKind, scale: u32) {
 /// Small inputs would never choose affine rounds.
 fn affine_rounds(kind: DriverKind, scale: u32) {
     for (rounds, windows) in [(1, 24), (3, 22), (6, 23)] {
-        let tweaks = Tweaks { rounds: Some(rounds), windows: Some(windows), affine_batch: 8, ..Tweaks::default() };
+        let tweaks = Tweaks {
+            rounds: Some(rounds),
+            windows: Some(windows),
+            affine_batch: 8,
+            ..Tweaks::default()
+        };
         conforms(&open(kind, Limits::default(), tweaks), scale, &["msm/", "usual/group-of-10"]);
     }
 }
 
 fn transforms_in_several_passes(kind: DriverKind, _: u32) {
-    conforms(&open(kind, Limits::default(), Tweaks::default()), 12, &["ntt/", "usual/bits", "prepared/blocks"]);
+    conforms(
+        &open(kind, Limits::default(), Tweaks::default()),
+        12,
+        &["ntt/", "usual/bits", "prepared/blocks"],
+    );
 }
 
 struct Job {
@@ -50,11 +63,17 @@ struct Job {
 impl Job {
     fn new(rows: usize, prepared: bool) -> Self {
         let fixture = Fixture::new(RandomCircuit::new(rows, Values::Mixed)).unwrap();
-        Self { key: fixture.key(prepared).unwrap(), witnesses: fixture.witnesses(2).unwrap(), _fixture: fixture }
+        Self {
+            key: fixture.key(prepared).unwrap(),
+            witnesses: fixture.witnesses(2).unwrap(),
+            _fixture: fixture,
+        }
     }
 
     fn assert_right(&self, backend: &Cuda, gate: &mut dyn Gate) {
-        let sums = |backend: &dyn Backend, gate: &mut dyn Gate| backend.sums(&self.key, &self.witnesses, &Tuning::default(), gate).unwrap();
+        let sums = |backend: &dyn Backend, gate: &mut dyn Gate| {
+            backend.sums(&self.key, &self.witnesses, &Tuning::default(), gate).unwrap()
+        };
         assert_eq!(sums(backend, gate), sums(&Cpu::new(), &mut OpenGate::default()));
         let info = backend.info();
         assert!(info.memory_used <= info.memory_budget);
@@ -64,7 +83,10 @@ impl Job {
     fn cap(&self, kind: DriverKind, spare: u64) -> Option<u64> {
         let backend = open(kind, Limits::default(), small_chunks());
         let fixed = backend.info().memory_used;
-        let Err(Error::TooLarge { needed, .. }) = open(kind, Limits { vram: Some(16 * MIB), pinned: 0 }, small_chunks()).footprint(&self.key) else {
+        let Err(Error::TooLarge { needed, .. }) =
+            open(kind, Limits { vram: Some(16 * MIB), pinned: 0 }, small_chunks())
+                .footprint(&self.key)
+        else {
             panic!("16 MiB cannot be enough");
         };
         // An eighth of so small a cap is set aside for the context.
@@ -89,7 +111,11 @@ fn streams_what_does_not_fit(kind: DriverKind, _: u32) {
 
 fn keys_take_turns(kind: DriverKind, _: u32) {
     let [first, second] = [false, true].map(|prepared| Job::new(1000, prepared));
-    let backend = open(kind, Limits { vram: first.cap(kind, first.key.bytes() * 5 / 4), pinned: 0 }, small_chunks());
+    let backend = open(
+        kind,
+        Limits { vram: first.cap(kind, first.key.bytes() * 5 / 4), pinned: 0 },
+        small_chunks(),
+    );
     for (job, other) in [(&first, &second), (&second, &first), (&first, &second)] {
         job.assert_right(&backend, &mut OpenGate::default());
         assert_eq!(backend.residency(&job.key).device, job.key.bytes());
@@ -163,4 +189,12 @@ macro_rules! on_each_driver {
     };
 }
 
-on_each_driver!(default_plans, affine_rounds, transforms_in_several_passes, streams_what_does_not_fit, keys_take_turns, urgent_work_runs_in_pauses, proves_after_a_reset);
+on_each_driver!(
+    default_plans,
+    affine_rounds,
+    transforms_in_several_passes,
+    streams_what_does_not_fit,
+    keys_take_turns,
+    urgent_work_runs_in_pauses,
+    proves_after_a_reset
+);

@@ -24,8 +24,10 @@ use self::msm::{Msm, msm};
 use self::query::{Bases, slice_len};
 use self::quotient::Rows;
 use self::turn::Turn;
-use crate::backend::{DeviceInfo, Direction, Footprint, Gate, Keep, Residency, Sums, Tuning};
-use crate::error::expect_size;
+use crate::backend::{
+    DeviceInfo, Direction, Footprint, Gate, Keep, Residency, Sums, Tuning, check_domain,
+    check_group, check_output, check_pairs, check_runs,
+};
 use crate::key::{Curve, Query};
 use crate::point::Point;
 use crate::{Backend, ProvingKey, Result};
@@ -135,6 +137,7 @@ impl Backend for Cpu {
         tuning: &Tuning,
         gate: &mut dyn Gate,
     ) -> Result<Vec<Sums>> {
+        check_group(key, group)?;
         let points = self.cache.load(key, Keep::Cached)?;
         let sum = |witness| self.sum_one(key, points.as_deref(), witness, tuning, gate);
         group.iter().map(sum).collect()
@@ -146,15 +149,15 @@ impl Backend for Cpu {
     }
 
     fn msm_g1(&self, bases: &[G1Affine], scalars: &[Scalar]) -> Result<G1Projective> {
-        expect_size("scalars", bases.len(), scalars.len()).map(|()| msm(bases, scalars))
+        check_pairs(bases.len(), scalars.len()).map(|()| msm(bases, scalars))
     }
 
     fn msm_g2(&self, bases: &[G2Affine], scalars: &[Scalar]) -> Result<G2Projective> {
-        expect_size("scalars", bases.len(), scalars.len()).map(|()| msm(bases, scalars))
+        check_pairs(bases.len(), scalars.len()).map(|()| msm(bases, scalars))
     }
 
     fn ntt(&self, values: &mut [Scalar], direction: Direction) -> Result<()> {
-        expect_size("values in a transform", values.len().next_power_of_two(), values.len())?;
+        check_domain(values.len())?;
         ntt::transform(values, direction)?;
         if direction == Direction::Inverse {
             let scale = ntt::reciprocal(values.len());
@@ -164,7 +167,7 @@ impl Backend for Cpu {
     }
 
     fn multiply_generator(&self, curve: Curve, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
-        expect_size("bytes for the points", scalars.len() * curve.point_bytes(), out.len())?;
+        check_output(curve, scalars.len(), out.len())?;
         match curve {
             Curve::G1 => fixed_base::multiply_generator::<G1Affine>(scalars, out),
             Curve::G2 => fixed_base::multiply_generator::<G2Affine>(scalars, out),
@@ -173,7 +176,7 @@ impl Backend for Cpu {
     }
 
     fn scale_points(&self, points: &mut [G1Affine], scalars: &[Scalar]) -> Result<()> {
-        expect_size("scalars", points.len(), scalars.len())?;
+        check_pairs(points.len(), scalars.len())?;
         let terms = points.par_iter_mut().zip(scalars);
         terms.for_each(|(point, &scalar)| match scalar {
             _ if scalar == Scalar::ZERO => *point = G1Affine::default(),
@@ -189,12 +192,7 @@ impl Backend for Cpu {
         len: usize,
         direction: Direction,
     ) -> Result<()> {
-        expect_size("points in a transform", len.min(1 << 16).next_power_of_two(), len)?;
-        expect_size(
-            "points in whole transforms",
-            points.len().next_multiple_of(len),
-            points.len(),
-        )?;
+        check_runs(points.len(), len)?;
         points.par_chunks_mut(len).try_for_each(|points| {
             let mut values: Vec<G1Projective> = points.iter().map(Into::into).collect();
             ntt::transform(&mut values, direction)?;
