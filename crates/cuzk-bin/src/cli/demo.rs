@@ -1,0 +1,57 @@
+//! `cuzk demo`
+
+use std::time::Instant;
+
+use anyhow::Result;
+use cuzk_pce::filecoin::{self, CircuitId, Kind, SectorSize, Statement};
+use serde_json::json;
+
+use super::prove::prove_with_bar;
+use super::verify_with_filecoin;
+use crate::config::Config;
+use crate::output::Output;
+use crate::params::Store;
+use crate::prover::{Devices, Prover};
+use crate::{files, request_file};
+
+const CIRCUIT: CircuitId = CircuitId { kind: Kind::PoRep, size: SectorSize::KiB2 };
+
+pub(super) async fn run(config: &Config, out: &Output) -> Result<()> {
+    let store = Store::new(&config.srs, out.progress.clone());
+    let mut lap = Instant::now();
+    let mut step = |name: &str, text: String| {
+        let seconds = std::mem::replace(&mut lap, Instant::now()).elapsed().as_secs_f64();
+        out.result(format!("{seconds:6.1} s  {text}"), json!({ "step": name, "seconds": seconds }))
+    };
+
+    let bar = out.progress.spinner("sealing a sector");
+    let request = filecoin::seal(tempfile::tempdir()?.path(), rand::random())?.porep;
+    drop(bar);
+    step("seal", "sealed a 2 KiB sector with Filecoin's library".into())?;
+
+    let made = store.ensure_test_key(CIRCUIT, || Devices::first(config), false)?;
+    let verb = if made { "made a" } else { "found the" };
+    step("key", format!("{verb} test key (1.1 GB) in {}", store.dir().display()))?;
+
+    let prover = Prover::start(config, store.clone(), &[CIRCUIT], true).await?;
+    let proof = prove_with_bar(&prover, Statement::decode(&request)?, "the sector", out).await?;
+    let devices = prover.engine().snapshot().devices.into_iter().map(|device| device.info.name);
+    step("prove", format!("proved it on {}", devices.collect::<Vec<_>>().join(", ")))?;
+
+    verify_with_filecoin(store.dir(), &request, &proof)?;
+    step("verify", "Filecoin's own verifier accepts the proof".into())?;
+
+    let dir = config.srs.cache_dir().join("demo");
+    let (input, output) = (dir.join("c1.json"), dir.join("c1.proof"));
+    files::create_dir(&dir)?;
+    request_file::write(&request, &input)?;
+    files::write_atomically(&output, &proof)?;
+    out.remark(format!(
+        "\nTo prove it again:\n\n    cuzk prove {} --out {} \\\n        \
+         --params {} --allow-unofficial-params",
+        input.display(),
+        output.display(),
+        store.dir().display()
+    ));
+    Ok(())
+}

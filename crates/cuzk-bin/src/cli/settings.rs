@@ -1,0 +1,147 @@
+//! The flags that override the configuration file, and the log that both set up.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{Address, BackendChoice, Config, LogFormat, Network, Size};
+
+/// Flags of every command.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub(super) struct Common {
+    /// The configuration file [default: /data/zk/cuzk.toml, if it exists]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The directory of the parameter files
+    #[arg(long, global = true, value_name = "DIR")]
+    pub params: Option<PathBuf>,
+    /// Admit keys that are not in Filecoin's manifest, such as test keys
+    #[arg(long, global = true)]
+    allow_unofficial_params: bool,
+    /// The directory of prepared keys [default: that of the parameter files]
+    #[arg(long, global = true, value_name = "DIR")]
+    prepared_dir: Option<PathBuf>,
+    /// Prove without prepared keys, even where they exist
+    #[arg(long, global = true)]
+    ignore_prepared: bool,
+    /// The directory of compiled circuits and remembered digests [default: ~/.cache/cuzk]
+    #[arg(long, global = true, value_name = "DIR", env = "CUZK_CACHE_DIR")]
+    cache_dir: Option<PathBuf>,
+    /// What proves [default: auto]
+    #[arg(long, global = true, hide_possible_values = true, value_name = "auto|cpu|cudarc|cuda-ffi")]
+    backend: Option<BackendChoice>,
+    /// The GPUs to use, such as 0,2 [default: all]
+    #[arg(long, global = true, value_name = "LIST", value_delimiter = ',')]
+    devices: Vec<usize>,
+    /// The most memory to use on each GPU, such as 16GiB
+    #[arg(long, global = true, value_name = "SIZE")]
+    vram_limit: Option<Size>,
+    /// The most host memory to use
+    #[arg(long, global = true, value_name = "SIZE")]
+    ram_limit: Option<Size>,
+    /// The most of that to pin, for keys that do not fit on a GPU [default: half]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pinned_limit: Option<Size>,
+    #[arg(long, global = true, hide = true, env = "CUZK_GPU_THREADS")]
+    gpu_threads: Option<usize>,
+    /// error, warn, info, debug or trace; RUST_LOG overrides it
+    #[arg(long, global = true, value_name = "LEVEL")]
+    log_level: Option<String>,
+    /// The form of log lines [default: plain]
+    #[arg(long, global = true, hide_possible_values = true, value_name = "plain|json")]
+    log_format: Option<LogFormat>,
+    /// Print results as JSON, one object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+/// Flags of the daemon.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Daemon options")]
+pub(super) struct Serve {
+    /// unix:///PATH or IP:PORT [default: unix:///run/curio/cuzk.sock]
+    #[arg(short, long, value_name = "ADDRESS")]
+    listen: Option<Address>,
+    /// Where to serve the status page and the metrics [default: nowhere]
+    #[arg(long, value_name = "ADDRESS")]
+    status_listen: Option<Address>,
+    /// Networks that may connect beside loopback, such as 10.0.0.0/8
+    #[arg(long, value_name = "NETWORKS", value_delimiter = ',')]
+    allow: Vec<Network>,
+}
+
+fn set<T: Clone>(setting: &mut T, flag: &Option<T>) {
+    if let Some(value) = flag {
+        *setting = value.clone();
+    }
+}
+
+impl Serve {
+    pub fn apply(&self, config: &mut Config) {
+        set(&mut config.daemon.listen, &self.listen);
+        set(&mut config.daemon.status_listen.0, &self.status_listen.clone().map(Some));
+        config.daemon.allow.extend(&self.allow);
+    }
+}
+
+impl Common {
+    /// The configuration file with the flags applied.
+    pub fn config(&self) -> Result<Config> {
+        let mut config = Config::load(self.config.as_deref())?;
+        let Config { srs, gpus, memory, logging, .. } = &mut config;
+        let bytes = |size: Option<Size>| size.map(|size| Some(size.0));
+        set(&mut srs.param_cache, &self.params.clone().map(Some));
+        set(&mut srs.prepared_dir, &self.prepared_dir.clone().map(Some));
+        set(&mut srs.cache_dir, &self.cache_dir.clone().map(Some));
+        srs.allow_unofficial |= self.allow_unofficial_params;
+        srs.ignore_prepared |= self.ignore_prepared;
+        set(&mut gpus.backend, &self.backend);
+        set(&mut gpus.devices, &Some(self.devices.clone()).filter(|list| !list.is_empty()));
+        set(&mut gpus.vram_limit.0, &bytes(self.vram_limit));
+        set(&mut gpus.gpu_threads, &self.gpu_threads);
+        set(&mut memory.total_budget.0, &bytes(self.ram_limit));
+        set(&mut memory.pinned_budget.0, &bytes(self.pinned_limit));
+        set(&mut logging.level, &self.log_level.clone().map(Some));
+        set(&mut logging.format, &self.log_format);
+        Ok(config)
+    }
+
+    /// Points `config` at test keys, in a directory of their own unless a flag names one.
+    pub fn for_trials(&self, mut config: Config) -> Config {
+        let own = config.srs.cache_dir().join("test-keys");
+        config.srs.param_cache = Some(self.params.clone().unwrap_or(own));
+        config.srs.prepared_dir = self.prepared_dir.clone();
+        config.srs.allow_unofficial = true;
+        config
+    }
+
+    /// Logs to standard error. The file's level is the daemon's; other commands only warn.
+    pub fn start_log(&self, config: &Config, daemon: bool) -> Result<()> {
+        let level = match daemon {
+            true => config.logging.level.as_deref().unwrap_or("info"),
+            false => self.log_level.as_deref().unwrap_or("warn"),
+        };
+        let directives = match (std::env::var("RUST_LOG"), level.parse::<LevelFilter>()) {
+            (Ok(directives), _) if !directives.is_empty() => directives,
+            // Filecoin's libraries say a great deal at the lower levels.
+            (_, Ok(level)) => format!("{},cuzk={level}", level.min(LevelFilter::WARN)),
+            (_, Err(_)) if level.contains('=') => level.to_owned(),
+            (_, Err(error)) => return Err(error).context(format!("the log level is {level:?}")),
+        };
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(EnvFilter::try_new(&directives).context("cannot use the log filter")?)
+            .with_writer(std::io::stderr)
+            .with_ansi(std::io::stderr().is_terminal())
+            .with_target(false);
+        match config.logging.format {
+            LogFormat::Json => log.json().flatten_event(true).init(),
+            LogFormat::Plain if daemon => log.init(),
+            LogFormat::Plain => log.without_time().init(),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,263 @@
+//! The configuration file. It takes every key of Curio's daemon, and refuses unknown ones.
+
+mod values;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use cuzk_pce::filecoin::{CircuitId, Kind};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+pub use values::{Address, Budget, Named, Network, Period, Size, StatusAddress};
+
+/// The file that is read when none is named, if it exists.
+pub const DEFAULT_PATH: &str = "/data/zk/cuzk.toml";
+
+/// A key of Curio's daemon that means nothing here.
+type Unused = Option<IgnoredAny>;
+
+/// All settings. `docs/configuration.md` describes each.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Sockets and limits.
+    pub daemon: Daemon,
+    /// Mutual TLS on the gRPC socket.
+    pub tls: Option<Tls>,
+    /// Where keys are.
+    pub srs: Srs,
+    /// Host memory.
+    pub memory: Memory,
+    /// Devices.
+    pub gpus: Gpus,
+    /// Making witnesses.
+    pub synthesis: Synthesis,
+    /// The queue between witnesses and devices.
+    pub pipeline: Pipeline,
+    /// The log.
+    pub logging: Logging,
+    scheduler: Scheduler,
+}
+
+/// `[daemon]`
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Daemon {
+    /// Where gRPC is served.
+    pub listen: Address,
+    /// Where the status page and the metrics are served.
+    pub status_listen: StatusAddress,
+    /// The networks that may connect, loopback aside.
+    pub allow: Vec<Network>,
+    /// The permissions of a unix socket.
+    #[serde(deserialize_with = "values::mode")]
+    pub socket_mode: u32,
+    /// The largest request.
+    pub max_request_size: Size,
+    /// The most request bytes that unfinished jobs may hold.
+    pub max_queued: Budget,
+    /// How long a finished job can be awaited.
+    pub result_ttl: Period,
+    /// How long calls are still taken after a signal to stop, for a balancer to notice.
+    pub drain_delay: Period,
+}
+
+impl Default for Daemon {
+    fn default() -> Self {
+        Self {
+            listen: Address::Unix("/run/curio/cuzk.sock".into()),
+            status_listen: StatusAddress(None),
+            allow: Vec::new(),
+            socket_mode: 0o660,
+            max_request_size: Size(1 << 30),
+            max_queued: Budget(None),
+            result_ttl: Period(Duration::from_secs(600)),
+            drain_delay: Period(Duration::ZERO),
+        }
+    }
+}
+
+/// `[tls]`: three PEM files.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    /// The daemon's certificate chain.
+    pub cert: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+    /// The authority that signs callers' certificates.
+    pub client_ca: PathBuf,
+}
+
+/// `[srs]`
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Srs {
+    /// The directory of the parameter files.
+    pub param_cache: Option<PathBuf>,
+    /// The directory of prepared keys, if it is another.
+    pub prepared_dir: Option<PathBuf>,
+    /// Prove without prepared keys, even where they exist.
+    pub ignore_prepared: bool,
+    /// The directory of compiled circuits and remembered digests.
+    pub cache_dir: Option<PathBuf>,
+    /// Admit keys that are not in Filecoin's manifest.
+    pub allow_unofficial: bool,
+    /// Circuits whose keys the daemon loads at its start.
+    pub preload: Vec<Named<CircuitId>>,
+}
+
+impl Srs {
+    /// The directory for files that can be made again.
+    pub fn cache_dir(&self) -> PathBuf {
+        let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        (self.cache_dir.clone())
+            .or_else(|| var("CACHE_DIRECTORY"))
+            .or_else(|| Some(var("XDG_CACHE_HOME")?.join("cuzk")))
+            .unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cache/cuzk"))
+    }
+}
+
+/// `[memory]`
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Memory {
+    /// A limit on host memory.
+    pub total_budget: Budget,
+    /// What an automatic budget leaves to other programs.
+    pub safety_margin: Option<Size>,
+    /// The part of the budget that may be pinned, to hold keys that do not fit on a device.
+    pub pinned_budget: Budget,
+    eviction_min_idle: Unused,
+    working_memory_budget: Unused,
+}
+
+/// Which back end proves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum BackendChoice {
+    /// A GPU if one works; else the CPU, but never for the daemon
+    #[default]
+    Auto,
+    /// The CPU
+    Cpu,
+    /// NVIDIA GPUs, through the driver found at run time
+    Cudarc,
+    /// NVIDIA GPUs, through the CUDA runtime
+    CudaFfi,
+}
+
+/// `[gpus]`
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gpus {
+    /// Which back end proves.
+    pub backend: BackendChoice,
+    /// CUDA ordinals; empty for all.
+    pub devices: Vec<usize>,
+    /// A limit on each device's memory.
+    pub vram_limit: Budget,
+    /// Devices, by ordinal, that take only some kinds of proof.
+    pub reserve: BTreeMap<Named<usize>, Vec<Named<Kind>>>,
+    /// The threads that finish proofs; 0 for automatic.
+    pub gpu_threads: usize,
+    /// The workers that take turns at a device; 0 for automatic.
+    pub gpu_workers_per_device: usize,
+}
+
+/// `[synthesis]`
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Synthesis {
+    /// The threads that make witnesses; 0 for all.
+    pub threads: usize,
+    /// The most witnesses made at once; 0 for automatic.
+    pub partition_workers: usize,
+}
+
+/// `[pipeline]`
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pipeline {
+    /// How many groups of witnesses wait for each device.
+    pub synthesis_lookahead: Option<usize>,
+    enabled: Unused,
+    synthesis_concurrency: Unused,
+    max_parallel_synthesis: Unused,
+    slot_size: Unused,
+    max_gpu_queue_depth: Unused,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Scheduler {
+    max_batch_size: Unused,
+    max_batch_wait_ms: Unused,
+    sort_by_type: Unused,
+}
+
+/// The form of log lines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    /// Text
+    #[default]
+    #[serde(alias = "text", alias = "pretty")]
+    Plain,
+    /// One JSON object a line
+    Json,
+}
+
+/// `[logging]`
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Logging {
+    /// A level such as `info`, or a filter as in `RUST_LOG`.
+    pub level: Option<String>,
+    /// The form of log lines.
+    pub format: LogFormat,
+}
+
+impl Config {
+    /// Reads the named file, which must exist; or else [`DEFAULT_PATH`], which need not.
+    pub fn load(named: Option<&Path>) -> Result<Self> {
+        let Some(path) = named.or(Some(Path::new(DEFAULT_PATH)).filter(|path| path.exists())) else {
+            return Ok(Self::default());
+        };
+        let text = std::fs::read_to_string(path);
+        let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+        Self::parse(&text).with_context(|| path.display().to_string())
+    }
+
+    /// Parses a file's text. The error gives the line and the column.
+    pub fn parse(text: &str) -> Result<Self, toml::de::Error> {
+        toml::from_str(text)
+    }
+
+    /// One sentence for each key that is set and has no effect.
+    pub fn notices(&self) -> Vec<String> {
+        let Self { memory, pipeline, scheduler, .. } = self;
+        let grouped = "partitions are grouped as they become ready";
+        let workers = "see synthesis.partition_workers";
+        [
+            (memory.eviction_min_idle, "memory.eviction_min_idle", "idle keys go when room is needed"),
+            (memory.working_memory_budget, "memory.working_memory_budget", "see total_budget"),
+            (pipeline.enabled, "pipeline.enabled", "the pipeline proves every size"),
+            (pipeline.synthesis_concurrency, "pipeline.synthesis_concurrency", workers),
+            (pipeline.max_parallel_synthesis, "pipeline.max_parallel_synthesis", workers),
+            (pipeline.slot_size, "pipeline.slot_size", grouped),
+            (pipeline.max_gpu_queue_depth, "pipeline.max_gpu_queue_depth", "see synthesis_lookahead"),
+            (scheduler.max_batch_size, "scheduler.max_batch_size", grouped),
+            (scheduler.max_batch_wait_ms, "scheduler.max_batch_wait_ms", grouped),
+            (scheduler.sort_by_type, "scheduler.sort_by_type", "jobs go by urgency and arrival"),
+        ]
+        .into_iter()
+        .filter(|(value, ..)| value.is_some())
+        .map(|(_, key, why)| format!("{key} has no effect: {why}"))
+        .collect()
+    }
+}

@@ -1,0 +1,17 @@
+//! The `cuzk` command and daemon: Filecoin requests in, verified proofs out.
+//!
+//! [`prover::Prover`] is the one path that every request takes, whether it comes from the
+//! [command line](cli), from the benchmark or from the [`daemon`].
+
+mod bench;
+pub mod cli;
+pub mod client;
+pub mod config;
+pub mod daemon;
+mod files;
+mod output;
+pub mod params;
+pub mod progress;
+pub mod proto;
+pub mod prover;
+pub mod request_file;

@@ -1,0 +1,238 @@
+//! The files that proving needs: keys, prepared keys, compiled circuits and SnarkPack's SRS.
+
+mod digest;
+pub(crate) mod fetch;
+mod generate;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+use std::{env, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use bellperson::groth16::VerifyingKey;
+use blstrs::Bls12;
+use cuzk_gpu::ProvingKey;
+use cuzk_pce::CompiledCircuit;
+use cuzk_pce::filecoin::{CircuitId, ParamFile, Srs};
+pub(crate) use digest::Stamp;
+pub use digest::digest;
+pub use fetch::download;
+use tracing::{info, warn};
+
+use self::digest::Digests;
+use crate::progress::Progress;
+use crate::{config, files};
+
+/// The variable that tells all Filecoin software where its parameters are.
+pub(crate) const DIR_VARIABLE: &str = "FIL_PROOFS_PARAMETER_CACHE";
+/// Filecoin's default directory, and that of Curio's daemon.
+const DEFAULT_DIRS: [&str; 2] = ["/var/tmp/filecoin-proof-parameters", "/data/zk/params"];
+
+fn dir_from_environment() -> Option<PathBuf> {
+    env::var_os(DIR_VARIABLE).filter(|dir| !dir.is_empty()).map(PathBuf::from)
+}
+
+/// A verifying key that may be used.
+pub struct Admitted {
+    /// The key.
+    pub key: VerifyingKey<Bls12>,
+    /// Whether it is the one in Filecoin's manifest.
+    pub official: bool,
+    bytes: Vec<u8>,
+}
+
+/// Finds, checks and opens parameter files.
+#[derive(Clone, Debug)]
+pub struct Store {
+    /// The directory that was named, or else the defaults in order.
+    dirs: Vec<PathBuf>,
+    settings: config::Srs,
+    digests: Digests,
+    progress: Progress,
+}
+
+impl Store {
+    /// The files that `settings` point to.
+    pub fn new(settings: &config::Srs, progress: Progress) -> Self {
+        let named = settings.param_cache.clone().or_else(dir_from_environment);
+        Self {
+            dirs: named.map_or_else(|| DEFAULT_DIRS.map(PathBuf::from).into(), |dir| vec![dir]),
+            digests: Digests::new(&settings.cache_dir()),
+            settings: settings.clone(),
+            progress,
+        }
+    }
+
+    /// The directory that new files go to.
+    pub fn dir(&self) -> &Path {
+        self.dirs.iter().find(|dir| dir.is_dir()).unwrap_or(&self.dirs[0])
+    }
+
+    /// Where `file` is, or would be put.
+    pub fn path(&self, file: ParamFile) -> PathBuf {
+        let mut places = self.dirs.iter().map(|dir| dir.join(file.name));
+        places.find(|path| path.exists()).unwrap_or_else(|| self.dir().join(file.name))
+    }
+
+    /// Where the circuit's prepared key is, or would be put.
+    pub fn prepared_path(&self, circuit: CircuitId) -> PathBuf {
+        let file = circuit.params_file();
+        let moved = self.settings.prepared_dir.as_ref().map(|dir| dir.join(file.name));
+        cuzk_gpu::key::prepared_path(moved.unwrap_or_else(|| self.path(file)))
+    }
+
+    /// Whether there is a file with the name of the circuit's proving key.
+    pub fn is_present(&self, circuit: CircuitId) -> bool {
+        self.path(circuit.params_file()).exists()
+    }
+
+    /// Changes whenever one of the circuit's files does.
+    pub(crate) fn stamps(&self, circuit: CircuitId) -> [Option<Stamp>; 3] {
+        let [params, vk] = [circuit.params_file(), circuit.vk_file()].map(|file| self.path(file));
+        [params, vk, self.prepared_path(circuit)].map(|path| Stamp::of(&path).ok())
+    }
+
+    fn open_file(&self, file: ParamFile, fetch_name: &str) -> Result<(PathBuf, File)> {
+        let path = self.path(file);
+        match File::open(&path) {
+            Ok(opened) => Ok((path, opened)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => bail!(
+                "{} is missing: `cuzk params fetch {fetch_name}` downloads it, or --params names \
+                 another directory",
+                path.display()
+            ),
+            Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    /// Whether `found` is the manifest's digest; an error if it is not and has to be.
+    fn judge(&self, file: ParamFile, found: &str) -> Result<bool> {
+        ensure!(
+            found == file.digest || self.settings.allow_unofficial,
+            "{} is damaged or is not Filecoin's: its digest is {found}, and the manifest has {}. \
+             Test keys need --allow-unofficial-params",
+            self.path(file).display(),
+            file.digest
+        );
+        Ok(found == file.digest)
+    }
+
+    /// Reads the circuit's `.vk` and checks its digest.
+    pub fn verifying_key(&self, circuit: CircuitId) -> Result<Admitted> {
+        let (path, _) = self.open_file(circuit.vk_file(), &circuit.to_string())?;
+        let bytes = files::read(&path)?;
+        let official = self.judge(circuit.vk_file(), &digest(bytes.as_slice())?)?;
+        let key = VerifyingKey::read(bytes.as_slice())
+            .with_context(|| format!("{} is damaged or truncated", path.display()))?;
+        Ok(Admitted { key, official, bytes })
+    }
+
+    /// Checks what can be checked at once: the `.vk`, and that the `.params` starts with it.
+    pub fn admit(&self, circuit: CircuitId) -> Result<Admitted> {
+        let (path, params) = self.open_file(circuit.params_file(), &circuit.to_string())?;
+        let admitted = self.verifying_key(circuit)?;
+        let mut head = Vec::new();
+        (params.take(admitted.bytes.len() as u64).read_to_end(&mut head))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        let path = path.display();
+        ensure!(head.len() == admitted.bytes.len(), "{path} is truncated: {} bytes", head.len());
+        ensure!(
+            head == admitted.bytes,
+            "{path} does not start with the verifying key in its .vk: it is damaged, from another \
+             setup, or not for this circuit"
+        );
+        Ok(admitted)
+    }
+
+    /// Whether `file` has the manifest's digest; an error if it has not and must. The file is
+    /// hashed unless that was done since it last changed.
+    pub fn audit(&self, file: ParamFile) -> Result<bool> {
+        self.judge(file, &self.digests.of(&self.path(file), &self.progress)?)
+    }
+
+    /// Hashes the proving key of a circuit whose `.vk` is Filecoin's, which it must then be too.
+    pub(crate) fn audit_official(&self, circuit: CircuitId) -> Result<()> {
+        let file = circuit.params_file();
+        let found = self.digests.of(&self.path(file), &self.progress)?;
+        ensure!(
+            found == file.digest,
+            "{} is damaged: its digest is {found}, and the manifest has {}. \
+             `cuzk params fetch {circuit}` replaces it",
+            self.path(file).display(),
+            file.digest
+        );
+        Ok(())
+    }
+
+    /// Downloads `file` unless it is there and right, and says whether it did.
+    pub(crate) fn fetch(&self, file: ParamFile, gateway: &str) -> Result<bool> {
+        let path = self.path(file);
+        if path.exists() && self.digests.of(&path, &self.progress)? == file.digest {
+            return Ok(false);
+        }
+        files::create_dir(self.dir())?;
+        let url = format!("{}/{}", gateway.trim_end_matches('/'), file.cid);
+        download(&url, &path, file.digest, &self.progress)?;
+        self.digests.remember(&path, &Stamp::of(&path)?, file.digest);
+        Ok(true)
+    }
+
+    /// Where the compiled circuit is cached.
+    pub fn circuit_path(&self, circuit: CircuitId) -> PathBuf {
+        self.settings.cache_dir().join(format!("{circuit}.circuit"))
+    }
+
+    /// The compiled circuit, from the cache or else made and put there.
+    pub fn circuit(&self, circuit: CircuitId) -> Result<Arc<CompiledCircuit>> {
+        let path = self.circuit_path(circuit);
+        match CompiledCircuit::load(&path) {
+            Ok(compiled) => return Ok(Arc::new(compiled)),
+            Err(error) if path.exists() => warn!("compiling {circuit} again: {error}"),
+            Err(_) => {}
+        }
+        let (began, _bar) = (Instant::now(), self.progress.spinner(&format!("compiling {circuit}")));
+        let compiled = while_caching(&self.path(circuit.params_file()), || circuit.compile())?;
+        info!(%circuit, seconds = began.elapsed().as_secs_f64(), "compiled the circuit");
+        let saved = files::create_dir(&self.settings.cache_dir());
+        if let Err(error) = saved.and_then(|()| Ok(compiled.save(&path)?)) {
+            warn!("the compiled circuit is not cached (see --cache-dir): {error:#}");
+        }
+        Ok(Arc::new(compiled))
+    }
+
+    /// Admits and opens the circuit's key, and says whether it is Filecoin's.
+    pub fn open(&self, circuit: CircuitId) -> Result<(Arc<ProvingKey>, bool)> {
+        let admitted = self.admit(circuit)?;
+        let prepared = (!self.settings.ignore_prepared).then(|| self.prepared_path(circuit));
+        let path = self.path(circuit.params_file());
+        let key = ProvingKey::open_with(&path, self.circuit(circuit)?, prepared.as_deref())?;
+        ensure!(*key.verifying_key() == admitted.key, "{} changed while it was read", path.display());
+        Ok((Arc::new(key), admitted.official))
+    }
+
+    /// Admits and reads the SRS for aggregation.
+    pub fn srs(&self) -> Result<Srs> {
+        let (path, _) = self.open_file(ParamFile::srs(), "srs")?;
+        self.audit(ParamFile::srs())?;
+        Ok(Srs::load(&path)?)
+    }
+}
+
+/// Runs `work`, and meanwhile reads `file` into the page cache, so that the disk is not idle.
+fn while_caching<T>(file: &Path, work: impl FnOnce() -> T) -> T {
+    let (working, ended) = std::sync::mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let (mut file, mut buffer) = (File::open(file).ok()?, vec![0; 16 << 20]);
+            while ended.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty) {
+                file.read_exact(&mut buffer).ok()?;
+            }
+            Some(())
+        });
+        let _working = working;
+        work()
+    })
+}

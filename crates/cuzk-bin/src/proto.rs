@@ -1,0 +1,61 @@
+//! The gRPC protocol, and its messages as requests.
+
+use bytes::Bytes;
+use cuzk_pce::filecoin::{Kind, Request};
+pub use generated::*;
+
+#[allow(missing_docs, reason = "generated from the protocol file")]
+mod generated {
+    tonic::include_proto!("cuzk.v1");
+}
+
+/// The protocol file, compiled, for reflection.
+pub(crate) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+const KINDS: [(ProofKind, Kind); 4] = [
+    (ProofKind::PorepSealCommit, Kind::PoRep),
+    (ProofKind::SnapDealsUpdate, Kind::Snap),
+    (ProofKind::WindowPostPartition, Kind::WindowPost),
+    (ProofKind::WinningPost, Kind::WinningPost),
+];
+
+impl SubmitProofRequest {
+    /// The message that asks for `request` at its kind's usual priority.
+    pub fn new(request_id: &str, request: Request) -> Self {
+        let kind = KINDS.iter().find(|(_, kind)| *kind == request.kind);
+        Self {
+            request_id: request_id.to_owned(),
+            proof_kind: kind.map_or(0, |(number, _)| *number as i32),
+            sector_size: 0,
+            registered_proof: request.registered_proof,
+            priority: 0,
+            vanilla_proof: request.vanilla_proof.into(),
+            vanilla_proofs: request.vanilla_proofs.into_iter().map(Into::into).collect(),
+            sector_number: request.sector_number.unwrap_or(0),
+            miner_id: request.miner_id,
+            randomness: request.randomness.into(),
+            partition_index: request.partition_index,
+            comm_r_old: request.comm_r_old.into(),
+            comm_r_new: request.comm_r_new.into(),
+            comm_d_new: request.comm_d_new.into(),
+        }
+    }
+
+    /// What is to be proved, or `None` if the message names no known kind.
+    pub fn into_request(self) -> Option<Request<Bytes>> {
+        Some(Request {
+            kind: KINDS.iter().find(|(number, _)| *number == self.proof_kind())?.1,
+            registered_proof: self.registered_proof,
+            vanilla_proof: self.vanilla_proof,
+            vanilla_proofs: self.vanilla_proofs,
+            miner_id: self.miner_id,
+            // The wire cannot tell 0 from absent.
+            sector_number: Some(self.sector_number).filter(|&number| number != 0),
+            randomness: self.randomness,
+            partition_index: self.partition_index,
+            comm_r_old: self.comm_r_old,
+            comm_r_new: self.comm_r_new,
+            comm_d_new: self.comm_d_new,
+        })
+    }
+}
