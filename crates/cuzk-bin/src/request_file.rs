@@ -54,7 +54,9 @@ pub(crate) struct RequestFlags {
 
 fn miner(text: &str) -> Result<u64, String> {
     let number = text.strip_prefix("f0").or_else(|| text.strip_prefix("t0")).unwrap_or(text);
-    number.parse().map_err(|_| "expected a number such as 1000, or an address such as f01000".into())
+    number
+        .parse()
+        .map_err(|_| "expected a number such as 1000, or an address such as f01000".into())
 }
 
 impl RequestFlags {

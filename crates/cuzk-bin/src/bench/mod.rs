@@ -165,7 +165,9 @@ impl Bench<'_> {
         }
         let began = Instant::now();
         let target = match &self.args.addr {
-            Some(address) => Target::Daemon(Client::connect(address, &self.args.credentials).await?),
+            Some(address) => {
+                Target::Daemon(Client::connect(address, &self.args.credentials).await?)
+            }
             None => {
                 let prover = Prover::start(self.config, self.store.clone(), circuits, true).await?;
                 for &circuit in circuits.iter().filter(|id| id.kind == Kind::WinningPost) {
@@ -178,10 +180,16 @@ impl Bench<'_> {
     }
 
     /// Says what was measured, and has Filecoin's verifier check a proof if that is wanted.
-    fn describe(&self, session: &Session, circuit: CircuitId, proved: (&Request, &[u8])) -> Result<()> {
+    fn describe(
+        &self,
+        session: &Session,
+        circuit: CircuitId,
+        proved: (&Request, &[u8]),
+    ) -> Result<()> {
         if let Target::Library(prover) = &session.target {
             let devices = prover.engine().snapshot().devices.into_iter().map(|device| device.info);
-            let devices: Vec<_> = devices.map(|it| format!("{} ({})", it.name, it.backend)).collect();
+            let devices: Vec<_> =
+                devices.map(|it| format!("{} ({})", it.name, it.backend)).collect();
             for key in prover.keys().iter().filter(|key| key.circuit == circuit) {
                 let (key, compiled) = (&key.proving, key.proving.circuit().bytes() as u64);
                 let text = format!(
@@ -246,7 +254,8 @@ impl Bench<'_> {
         let wanted: Vec<_> = circuits.iter().map(|&id| (id, self.args.data[0], count)).collect();
         let (batches, _) = self.set_up(&wanted)?;
         let session = self.start(circuits).await?;
-        let turn = |index: usize| circuits.iter().zip(&batches).map(move |(&id, all)| (id, &all[index]));
+        let turn =
+            |index: usize| circuits.iter().zip(&batches).map(move |(&id, all)| (id, &all[index]));
         let proofs = session.mixed((0..count).flat_map(turn).collect()).await?;
         for ((circuit, request), proof) in turn(0).zip(proofs) {
             self.describe(&session, circuit, (request, &proof))?;

@@ -122,7 +122,10 @@ impl<'a> Session<'a> {
                 let path = dir.join(name.replace(' ', "-"));
                 files::create_dir(dir)?;
                 files::write_atomically(&path.with_extension("svg"), timeline.svg().as_bytes())?;
-                files::write_atomically(&path.with_extension("json"), timeline.perfetto().as_bytes())?;
+                files::write_atomically(
+                    &path.with_extension("json"),
+                    timeline.perfetto().as_bytes(),
+                )?;
             }
         }
         self.bench.report(subject, measure, text, json)
@@ -140,7 +143,12 @@ impl<'a> Session<'a> {
     }
 
     /// The median time of requests that each have the engine to themselves.
-    pub async fn latency(&self, circuit: CircuitId, data: Data, lone: &[Request]) -> Result<Option<f64>> {
+    pub async fn latency(
+        &self,
+        circuit: CircuitId,
+        data: Data,
+        lone: &[Request],
+    ) -> Result<Option<f64>> {
         let began = Instant::now();
         let answers = self.target.one_by_one(lone).await?;
         let Some(middle) = answers.get(answers.len() / 2) else { return Ok(None) };
@@ -153,7 +161,12 @@ impl<'a> Session<'a> {
     }
 
     /// The median gap between the answers to requests that arrive together.
-    pub async fn sustained(&self, circuit: CircuitId, data: Data, queue: Vec<Request>) -> Result<()> {
+    pub async fn sustained(
+        &self,
+        circuit: CircuitId,
+        data: Data,
+        queue: Vec<Request>,
+    ) -> Result<()> {
         let (began, count) = (Instant::now(), queue.len());
         let answers = try_join_all(queue.into_iter().map(|it| self.target.prove(it))).await?;
         let mut ends: Vec<_> = answers.iter().map(|it| (it.ended - began).as_secs_f64()).collect();
@@ -169,7 +182,12 @@ impl<'a> Session<'a> {
     }
 
     /// The same lone requests through the daemon's server, on a unix socket.
-    pub async fn through_grpc(&self, circuit: CircuitId, lone: &[Request], direct: f64) -> Result<()> {
+    pub async fn through_grpc(
+        &self,
+        circuit: CircuitId,
+        lone: &[Request],
+        direct: f64,
+    ) -> Result<()> {
         let Target::Library(prover) = &self.target else { return Ok(()) };
         let (dir, stop) = (tempfile::tempdir()?, CancellationToken::new());
         let mut config = self.bench.config.clone();
@@ -211,7 +229,8 @@ impl<'a> Session<'a> {
                     // A daemon would answer an equal request from memory.
                     Target::Daemon(_) => {
                         let data = self.bench.args.data[0].into();
-                        let sample = move || cuzk_pce::filecoin::sample(circuit, rand::random(), data);
+                        let sample =
+                            move || cuzk_pce::filecoin::sample(circuit, rand::random(), data);
                         tokio::task::spawn_blocking(sample).await?
                     }
                 };
@@ -244,7 +263,8 @@ impl<'a> Session<'a> {
                 Target::Library(prover) => (prover.engine().snapshot().jobs.iter())
                     .any(|job| job.count(PartitionState::Proving) > 0),
                 Target::Daemon(client) => {
-                    let status = client.engine().get_status(crate::proto::GetStatusRequest {}).await;
+                    let status =
+                        client.engine().get_status(crate::proto::GetStatusRequest {}).await;
                     let gpus = status.map(|status| status.into_inner().gpus);
                     gpus.map_or(true, |gpus| gpus.iter().any(|gpu| !gpu.current_job_id.is_empty()))
                 }
@@ -261,7 +281,12 @@ impl<'a> Session<'a> {
         let prove = async |&(circuit, request): &(CircuitId, &Request)| {
             let Timed { proof, seconds, times, .. } = self.target.prove(request.clone()).await?;
             let text = format!("{seconds:9.3} s  {}", breakdown(&times));
-            self.bench.report(circuit, "in the mix", text, json!({ "seconds": seconds, "times": times }))?;
+            self.bench.report(
+                circuit,
+                "in the mix",
+                text,
+                json!({ "seconds": seconds, "times": times }),
+            )?;
             anyhow::Ok(proof)
         };
         let proofs = try_join_all(queue.iter().map(prove)).await?;

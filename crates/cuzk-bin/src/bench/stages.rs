@@ -42,7 +42,8 @@ impl fmt::Display for Stages {
         write!(f, "{:>42} {}", "busy:", busy.join(", "))?;
         let rows = [("kernels:", &self.kernels), ("copies:", &self.copies), ("host:", &self.host)];
         for (title, sums) in rows.into_iter().filter(|(_, sums)| !sums.is_empty()) {
-            let each: Vec<_> = sums.iter().map(|(name, time)| format!("{name} {time:.3}")).collect();
+            let each: Vec<_> =
+                sums.iter().map(|(name, time)| format!("{name} {time:.3}")).collect();
             write!(f, "\n{title:>42} {:.3} = {}", sums.values().sum::<f64>(), each.join(" + "))?;
         }
         Ok(())

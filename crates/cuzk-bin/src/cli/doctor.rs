@@ -119,7 +119,9 @@ fn key(store: &Store, config: &Config, circuit: CircuitId) -> Result<Finding> {
     let prepared = store.prepared_path(circuit);
     let quotient = match prepared.exists() {
         false => Quotient::Unprepared,
-        true if config.srs.ignore_prepared => Quotient::Rejected("the prepared key is ignored".into()),
+        true if config.srs.ignore_prepared => {
+            Quotient::Rejected("the prepared key is ignored".into())
+        }
         true => Quotient::Sparse(prepared),
     };
     let advice = advice(circuit, &quotient);

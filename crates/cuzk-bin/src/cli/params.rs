@@ -112,7 +112,8 @@ pub(super) fn run(command: &Command, config: &Config, dir_named: bool, out: &Out
         }),
         Command::Check { items } if items.is_empty() => {
             let all = CircuitId::ALL.map(Item::Key).into_iter().chain([Item::Srs]);
-            let is_there = |item: &Item| item.files().last().is_some_and(|&it| store.path(it).exists());
+            let is_there =
+                |item: &Item| item.files().last().is_some_and(|&it| store.path(it).exists());
             let present: Vec<_> = all.filter(is_there).collect();
             ensure!(!present.is_empty(), "there are no keys in {}", store.dir().display());
             each(&present, out, |item| check(&store, item))

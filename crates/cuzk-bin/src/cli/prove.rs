@@ -85,7 +85,8 @@ pub(super) async fn run(args: &Args, config: &Config, out: &Output) -> Result<()
         let statement = statement.context(name.to_owned())?;
         let circuit = [statement.circuit_id()];
         store.admit(circuit[0])?;
-        let prover = prover.get_or_try_init(|| Prover::start(config, store.clone(), &circuit, true));
+        let prover =
+            prover.get_or_try_init(|| Prover::start(config, store.clone(), &circuit, true));
         prove_with_bar(prover.await?, statement, name, out).await.context(name.to_owned())
     };
     let answer = async |(group, target): (&[PathBuf], Option<PathBuf>)| {

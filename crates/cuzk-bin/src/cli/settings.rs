@@ -32,7 +32,12 @@ pub(super) struct Common {
     #[arg(long, global = true, value_name = "DIR", env = "CUZK_CACHE_DIR")]
     cache_dir: Option<PathBuf>,
     /// What proves [default: auto]
-    #[arg(long, global = true, hide_possible_values = true, value_name = "auto|cpu|cudarc|cuda-ffi")]
+    #[arg(
+        long,
+        global = true,
+        hide_possible_values = true,
+        value_name = "auto|cpu|cudarc|cuda-ffi"
+    )]
     backend: Option<BackendChoice>,
     /// The GPUs to use, such as 0,2 [default: all]
     #[arg(long, global = true, value_name = "LIST", value_delimiter = ',')]

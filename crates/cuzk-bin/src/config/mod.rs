@@ -225,7 +225,8 @@ pub struct Logging {
 impl Config {
     /// Reads the named file, which must exist; or else [`DEFAULT_PATH`], which need not.
     pub fn load(named: Option<&Path>) -> Result<Self> {
-        let Some(path) = named.or(Some(Path::new(DEFAULT_PATH)).filter(|path| path.exists())) else {
+        let Some(path) = named.or(Some(Path::new(DEFAULT_PATH)).filter(|path| path.exists()))
+        else {
             return Ok(Self::default());
         };
         let text = std::fs::read_to_string(path);
@@ -244,13 +245,21 @@ impl Config {
         let grouped = "partitions are grouped as they become ready";
         let workers = "see synthesis.partition_workers";
         [
-            (memory.eviction_min_idle, "memory.eviction_min_idle", "idle keys go when room is needed"),
+            (
+                memory.eviction_min_idle,
+                "memory.eviction_min_idle",
+                "idle keys go when room is needed",
+            ),
             (memory.working_memory_budget, "memory.working_memory_budget", "see total_budget"),
             (pipeline.enabled, "pipeline.enabled", "the pipeline proves every size"),
             (pipeline.synthesis_concurrency, "pipeline.synthesis_concurrency", workers),
             (pipeline.max_parallel_synthesis, "pipeline.max_parallel_synthesis", workers),
             (pipeline.slot_size, "pipeline.slot_size", grouped),
-            (pipeline.max_gpu_queue_depth, "pipeline.max_gpu_queue_depth", "see synthesis_lookahead"),
+            (
+                pipeline.max_gpu_queue_depth,
+                "pipeline.max_gpu_queue_depth",
+                "see synthesis_lookahead",
+            ),
             (scheduler.max_batch_size, "scheduler.max_batch_size", grouped),
             (scheduler.max_batch_wait_ms, "scheduler.max_batch_wait_ms", grouped),
             (scheduler.sort_by_type, "scheduler.sort_by_type", "jobs go by urgency and arrival"),

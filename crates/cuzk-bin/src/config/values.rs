@@ -39,8 +39,9 @@ fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
 /// Reads permissions in octal, as `chmod` takes them.
 pub(super) fn mode<'de, D: Deserializer<'de>>(input: D) -> Result<u32, D::Error> {
     let text = String::deserialize(input)?;
-    (u32::from_str_radix(&text, 8).ok().filter(|&mode| mode <= 0o777))
-        .ok_or_else(|| de::Error::custom(format!("expected a mode such as \"660\", found {text:?}")))
+    (u32::from_str_radix(&text, 8).ok().filter(|&mode| mode <= 0o777)).ok_or_else(|| {
+        de::Error::custom(format!("expected a mode such as \"660\", found {text:?}"))
+    })
 }
 
 /// A value that a file gives by its name.

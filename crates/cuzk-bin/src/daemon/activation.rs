@@ -22,7 +22,8 @@ pub(super) fn sockets() -> Result<Vec<(String, Socket)>> {
             // SAFETY: the service manager says that it left these descriptors open for this very
             // process, and nothing in the process closes them.
             let passed = unsafe { BorrowedFd::borrow_raw(fd) };
-            let copy = passed.try_clone_to_owned().with_context(|| format!("passed socket {fd}"))?;
+            let copy =
+                passed.try_clone_to_owned().with_context(|| format!("passed socket {fd}"))?;
             Ok((names.next().unwrap_or_default().to_owned(), copy.into()))
         })
         .collect()

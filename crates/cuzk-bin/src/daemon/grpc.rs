@@ -30,14 +30,15 @@ impl Service {
             let why = format!("request_id has {} bytes; the limit is {MAX_ID_BYTES}", id.len());
             return Err(Status::invalid_argument(why));
         }
-        let (number, asked, bytes) = (message.proof_kind, message.priority(), message.encoded_len());
+        let (number, asked, bytes) =
+            (message.proof_kind, message.priority(), message.encoded_len());
         let hashed = tokio::task::spawn_blocking(|| {
             message.into_request().map(|request| (Content::of(&request), request))
         });
-        let (content, request) = (hashed.await.map_err(|error| Status::internal(error.to_string()))?)
-            .ok_or_else(|| {
-                Status::invalid_argument(format!("proof_kind is {number}; expected 1 to 4"))
-            })?;
+        let (content, request) =
+            (hashed.await.map_err(|error| Status::internal(error.to_string()))?).ok_or_else(
+                || Status::invalid_argument(format!("proof_kind is {number}; expected 1 to 4")),
+            )?;
 
         let (daemon, kind) = (self.0.clone(), request.kind);
         let (claim, duty) = daemon.jobs.admit(&id, kind, content, bytes as u64).map_err(|why| {
@@ -74,7 +75,8 @@ impl Service {
     }
 
     fn find(&self, id: &str) -> Result<Arc<Name>, Status> {
-        let unknown = || Status::not_found("no job has this id: it was never given, or has expired");
+        let unknown =
+            || Status::not_found("no job has this id: it was never given, or has expired");
         self.0.jobs.find(id).ok_or_else(unknown)
     }
 }
@@ -151,7 +153,8 @@ impl ProvingEngine for Service {
 
     async fn prove(&self, call: Request<pb::ProveRequest>) -> Answer<pb::ProveResponse> {
         let submit = call.into_inner().submit;
-        let claim = self.admit(submit.ok_or(Status::invalid_argument("submit is missing"))?).await?;
+        let claim =
+            self.admit(submit.ok_or(Status::invalid_argument("submit is missing"))?).await?;
         let outcome = claim.name.outcome().await;
         Ok(pb::ProveResponse { result: Some(result(&claim.name, Some(outcome))) }.into())
     }
@@ -228,7 +231,8 @@ impl ProvingEngine for Service {
     }
 
     async fn evict_srs(&self, call: Request<pb::EvictSrsRequest>) -> Answer<pb::EvictSrsResponse> {
-        let freed = self.0.prover.evict(circuit(&call.get_ref().circuit_id)?).await.map_err(unmet)?;
+        let freed =
+            self.0.prover.evict(circuit(&call.get_ref().circuit_id)?).await.map_err(unmet)?;
         Ok(pb::EvictSrsResponse { was_loaded: freed.is_some(), freed_bytes: freed.unwrap_or(0) }
             .into())
     }

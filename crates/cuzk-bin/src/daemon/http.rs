@@ -1,4 +1,4 @@
-//! The status page, `/status`, `/metrics` and `/timeline.json`. None of them changes anything.
+//! The status page, `/status`, `/health`, `/metrics` and `/timeline.json`. None of them changes anything.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,6 +26,7 @@ pub(super) async fn serve(listener: Listener, daemon: Arc<Daemon>) {
     let routes = Router::new()
         .route("/", get(front))
         .route("/status", get(async |State(daemon): Shared| Json(Report::of(&daemon))))
+        .route("/health", get(health))
         .route("/metrics", get(metrics))
         .route("/timeline.json", get(trace));
     if let Err(error) = axum::serve(listener, routes.with_state(daemon)).await {
@@ -49,6 +50,13 @@ async fn front(State(daemon): Shared) -> impl IntoResponse {
 async fn trace(State(daemon): Shared) -> impl IntoResponse {
     let trace = render(move || daemon.prover.engine().timeline().perfetto());
     ([(CONTENT_TYPE, "application/json")], trace.await)
+}
+
+async fn health(State(daemon): Shared) -> impl IntoResponse {
+    match daemon.draining.is_cancelled() {
+        true => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        false => (StatusCode::OK, "serving\n"),
+    }
 }
 
 async fn metrics(State(daemon): Shared) -> impl IntoResponse {

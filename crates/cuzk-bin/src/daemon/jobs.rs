@@ -203,7 +203,8 @@ impl Jobs {
                 self.check_room(&table.unfinished, class(kind), bytes)?;
                 let stop = CancellationToken::new();
                 let held = Arc::new(stop.clone().drop_guard());
-                let (interest, began, end) = (Arc::downgrade(&held), Instant::now(), SetOnce::new());
+                let (interest, began, end) =
+                    (Arc::downgrade(&held), Instant::now(), SetOnce::new());
                 let work = Arc::new(Work { kind, content, bytes, began, stop, interest, end });
                 table.shared.insert(content, work.clone());
                 table.unfinished.push(work.clone());
@@ -225,7 +226,11 @@ impl Jobs {
         let share = self.max_queued / 16 * sixteenths;
         let queued: u64 = unfinished.iter().map(|work| work.bytes).sum();
         if queued + bytes > share && unfinished.iter().any(|work| class(work.kind) == of) {
-            return Err(Refusal::Full { queued: Size(queued), size: Size(bytes), share: Size(share) });
+            return Err(Refusal::Full {
+                queued: Size(queued),
+                size: Size(bytes),
+                share: Size(share),
+            });
         }
         Ok(())
     }
@@ -258,7 +263,11 @@ impl Jobs {
     /// Whether a submitted job is running, or ended within `patience` and is not yet fetched.
     pub fn any_unfetched(&self, patience: Duration) -> bool {
         let recent = |work: &Work| work.end.get().is_none_or(|(_, at)| at.elapsed() < patience);
-        self.table.lock().names.values().any(|name| name.kept.lock().is_some() && recent(&name.work))
+        self.table
+            .lock()
+            .names
+            .values()
+            .any(|name| name.kept.lock().is_some() && recent(&name.work))
     }
 }
 

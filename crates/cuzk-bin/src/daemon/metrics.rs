@@ -13,9 +13,8 @@ use super::report::Report;
 use crate::prover::kind_name;
 
 const KIND: &str = "proof_kind";
-const BUCKETS: [f64; 18] = [
-    0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2., 4., 6., 8., 12., 20., 30., 60., 150., 600., 1800.,
-];
+const BUCKETS: [f64; 18] =
+    [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2., 4., 6., 8., 12., 20., 30., 60., 150., 600., 1800.];
 
 fn label(kind: Kind) -> String {
     kind_name(kind).replace('-', "_")

@@ -224,7 +224,8 @@ pub async fn run(config: Config) -> Result<()> {
         }
     });
     let signals = async {
-        let mut next = async || tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} };
+        let mut next =
+            async || tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} };
         next().await;
         info!("stopping once admitted work is done; a second signal stops at once");
         stop.cancel();

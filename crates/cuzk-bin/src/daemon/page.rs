@@ -69,7 +69,8 @@ pub(super) fn render(now: &Report, timeline: &Timeline) -> String {
         ]
     });
     let jobs = now.pipelines.iter().take(MAX_JOBS).map(|job| {
-        let cells = job.partitions.iter().map(|it| format!("<i class={0} title={0}></i>", it.state));
+        let cells =
+            job.partitions.iter().map(|it| format!("<i class={0} title={0}></i>", it.state));
         [
             format!("<span class=id>{}</span>", text(&job.job_id)),
             job.proof_kind.clone(),

@@ -39,7 +39,12 @@ impl Store {
     }
 
     /// Makes a test key, with its prepared key if asked. Its maker could forge proofs.
-    pub fn generate(&self, circuit: CircuitId, backend: &dyn Backend, prepared: bool) -> Result<()> {
+    pub fn generate(
+        &self,
+        circuit: CircuitId,
+        backend: &dyn Backend,
+        prepared: bool,
+    ) -> Result<()> {
         self.check_vacant(&[circuit.params_file(), circuit.vk_file()])?;
         let compiled = self.circuit(circuit)?;
         let progress = self.progress.callback(&format!("generating a test key for {circuit}"));

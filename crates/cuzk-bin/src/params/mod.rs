@@ -193,7 +193,8 @@ impl Store {
             Err(error) if path.exists() => warn!("compiling {circuit} again: {error}"),
             Err(_) => {}
         }
-        let (began, _bar) = (Instant::now(), self.progress.spinner(&format!("compiling {circuit}")));
+        let (began, _bar) =
+            (Instant::now(), self.progress.spinner(&format!("compiling {circuit}")));
         let compiled = while_caching(&self.path(circuit.params_file()), || circuit.compile())?;
         info!(%circuit, seconds = began.elapsed().as_secs_f64(), "compiled the circuit");
         let saved = files::create_dir(&self.settings.cache_dir());
@@ -209,7 +210,11 @@ impl Store {
         let prepared = (!self.settings.ignore_prepared).then(|| self.prepared_path(circuit));
         let path = self.path(circuit.params_file());
         let key = ProvingKey::open_with(&path, self.circuit(circuit)?, prepared.as_deref())?;
-        ensure!(*key.verifying_key() == admitted.key, "{} changed while it was read", path.display());
+        ensure!(
+            *key.verifying_key() == admitted.key,
+            "{} changed while it was read",
+            path.display()
+        );
         Ok((Arc::new(key), admitted.official))
     }
 

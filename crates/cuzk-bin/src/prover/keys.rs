@@ -57,7 +57,8 @@ impl Key {
     pub fn audit(&self, store: &Store) {
         self.damage.get_or_init(|| {
             let checked = self.official.then(|| store.audit_official(self.circuit))?;
-            checked.inspect(|()| info!(circuit = %self.circuit, "the key's digest is right"))
+            checked
+                .inspect(|()| info!(circuit = %self.circuit, "the key's digest is right"))
                 .map_err(|why| format!("{why:#}"))
                 .inspect_err(|why| error!(circuit = %self.circuit, "{why}"))
                 .err()
@@ -139,7 +140,8 @@ impl Keys {
 
     /// The SRS as its file is now. It blocks while that is read.
     pub fn srs(&self) -> Result<Arc<Srs>> {
-        let (mut held, stamp) = (self.srs.lock(), Stamp::of(&self.store.path(ParamFile::srs())).ok());
+        let (mut held, stamp) =
+            (self.srs.lock(), Stamp::of(&self.store.path(ParamFile::srs())).ok());
         match &*held {
             Some((then, srs)) if *then == stamp => Ok(srs.clone()),
             _ => Ok(held.insert((stamp, Arc::new(self.store.srs()?))).1.clone()),

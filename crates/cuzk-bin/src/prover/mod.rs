@@ -111,7 +111,8 @@ struct Lane {
 
 impl Lane {
     fn new(class: Class) -> Result<Self> {
-        let pool = rayon::ThreadPoolBuilder::new().thread_name(move |_| format!("decode {class:?}"));
+        let pool =
+            rayon::ThreadPoolBuilder::new().thread_name(move |_| format!("decode {class:?}"));
         Ok(Self { turns: Arc::new(Semaphore::new(2)), pool: Arc::new(pool.build()?) })
     }
 
@@ -172,9 +173,13 @@ impl Prover {
     }
 
     /// Decodes, proves and verifies a request.
-    pub async fn prove<B>(&self, request: Request<B>, options: Options) -> Result<Proof> where B: AsRef<[u8]> + Send + Sync + 'static {
+    pub async fn prove<B>(&self, request: Request<B>, options: Options) -> Result<Proof>
+    where
+        B: AsRef<[u8]> + Send + Sync + 'static,
+    {
         let began = Instant::now();
-        let statement = self.lane(request.kind).run(move || Ok(Statement::decode(&request)?)).await?;
+        let statement =
+            self.lane(request.kind).run(move || Ok(Statement::decode(&request)?)).await?;
         let decode = began.elapsed().as_secs_f64();
         let mut proof = self.prove_decoded(Arc::new(statement), options).await?;
         proof.times.decode = decode;
@@ -183,7 +188,11 @@ impl Prover {
     }
 
     /// Proves and verifies a request that is already decoded.
-    pub async fn prove_decoded(&self, statement: Arc<Statement>, options: Options) -> Result<Proof> {
+    pub async fn prove_decoded(
+        &self,
+        statement: Arc<Statement>,
+        options: Options,
+    ) -> Result<Proof> {
         let (began, circuit) = (Instant::now(), statement.circuit_id());
         let (lane, keys) = (self.lane(circuit.kind), self.keys.clone());
         let srs = match statement.is_aggregated() {
@@ -271,7 +280,8 @@ impl Prover {
     /// Unloads a circuit's key, and gives the bytes that this frees; `None` if it was not open.
     pub async fn evict(&self, circuit: CircuitId) -> Result<Option<u64>> {
         let Some(key) = self.keys.find(circuit) else { return Ok(None) };
-        let held = self.engine.snapshot().keys.into_iter().find(|it| it.key.id() == key.proving.id());
+        let held =
+            self.engine.snapshot().keys.into_iter().find(|it| it.key.id() == key.proving.id());
         let points = held.iter().flat_map(|it| &it.residency).map(|at| at.device + at.host);
         let freed = points.sum::<u64>() + key.proving.circuit().bytes() as u64;
         let engine = self.engine.clone();

@@ -23,7 +23,8 @@ pub fn verify(store: &Store, statement: &Statement, proof: &[u8]) -> Result<()> 
         groth16::Proof::read(bytes)
             .with_context(|| format!("the proof of partition {index} holds an invalid point"))
     };
-    let proofs: Vec<_> = proof.chunks(PARTITION_BYTES).enumerate().map(read).collect::<Result<_>>()?;
+    let proofs: Vec<_> =
+        proof.chunks(PARTITION_BYTES).enumerate().map(read).collect::<Result<_>>()?;
     let inputs: Vec<_> = (0..proofs.len()).map(|index| statement.public_inputs(index)).collect();
     groth16::verify(&prepare_verifying_key(&key), &proofs, &inputs).map_err(|error| match error {
         Error::Unverified { index } => anyhow!("the proof of partition {index} does not verify"),

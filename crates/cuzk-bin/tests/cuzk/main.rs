@@ -1,0 +1,16 @@
+//! Drives the real binary, through its arguments and over its sockets.
+//!
+//! `external` needs grpcurl, Chromium and HAProxy; `slow` needs minutes. Both are ignored unless
+//! asked for: `cargo test --release -p cuzk-bin -- --ignored external`.
+
+mod bad_input;
+mod commands;
+mod config;
+mod external;
+mod fetch;
+mod jobs;
+mod lifecycle;
+mod methods;
+mod slow;
+mod sockets;
+mod support;
