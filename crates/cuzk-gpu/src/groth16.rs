@@ -159,16 +159,24 @@ pub fn verify(
     public_inputs: &[Vec<Scalar>],
 ) -> Result<()> {
     expect_size("lists of public inputs", proofs.len(), public_inputs.len())?;
+    // The pairing ignores a point's part outside the group, but whoever parses the proof does not.
+    let is_in_groups = |proof: &Proof| {
+        bool::from(
+            proof.a.is_torsion_free() & proof.b.is_torsion_free() & proof.c.is_torsion_free(),
+        )
+    };
     let batch: Vec<_> = proofs.iter().collect();
     if batch.len() > 1
+        && proofs.iter().all(is_in_groups)
         && matches!(verify_proofs_batch(verifier, &mut OsRng, &batch, public_inputs), Ok(true))
     {
         return Ok(());
     }
     // bellperson's one error here is for a wrong number of inputs.
-    let is_wrong =
-        |(proof, inputs): (_, &Vec<_>)| !matches!(verify_proof(verifier, proof, inputs), Ok(true));
-    match proofs.iter().zip(public_inputs).position(is_wrong) {
+    let is_valid = |proof, inputs| {
+        is_in_groups(proof) && matches!(verify_proof(verifier, proof, inputs), Ok(true))
+    };
+    match proofs.iter().zip(public_inputs).position(|(proof, inputs)| !is_valid(proof, inputs)) {
         Some(index) => Err(Error::Unverified { index }),
         None => Ok(()),
     }

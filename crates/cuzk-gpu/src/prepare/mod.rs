@@ -66,20 +66,21 @@ pub fn prepare(
         section: Section::new(content, circuit, digest),
         digest,
     };
-    let meter = Meter::new(progress, 8 * circuit.domain_len() as u64);
-    let mut job = Job {
-        key,
-        meter: &meter,
-        vectors: Vectors::new(backend, &meter, circuit.domain_len()),
-        lagrange: at(&partial, Content::Lagrange),
-        spectrum: at(&spectrum, Content::Spectrum),
-        half: at(&half, Content::HalfFolded),
-    };
-    let points = thread::scope(|scope| job.run(&mut Saver { scope, running: None }))?;
-
-    meter.enter("writing the prepared key");
-    let folded = at(&partial, Content::Folded);
-    folded.save(&points)?;
+    let (lagrange, folded) = (at(&partial, Content::Lagrange), at(&partial, Content::Folded));
+    if !(folded.exists()? && lagrange.exists()?) {
+        let meter = Meter::new(progress, 8 * circuit.domain_len() as u64);
+        let mut job = Job {
+            key,
+            meter: &meter,
+            vectors: Vectors::new(backend, &meter, circuit.domain_len()),
+            lagrange,
+            spectrum: at(&spectrum, Content::Spectrum),
+            half: at(&half, Content::HalfFolded),
+        };
+        let points = thread::scope(|scope| job.run(&mut Saver { scope, running: None }))?;
+        meter.enter("writing the prepared key");
+        folded.save(&points)?;
+    }
     partial.file.set_len(folded.section.end()).map_err(|cause| partial.error(cause))?;
     for file in [&spectrum, &half] {
         std::fs::remove_file(&file.path).map_err(|cause| file.error(cause))?;

@@ -50,6 +50,9 @@ fn resumes_after_a_kill_in_any_stage() {
         assert_eq!(attempt(&fixture, &out, ""), "");
         fs::remove_file(&out).unwrap();
     }
+    // Killed just before the rename.
+    fs::copy(prepared_path(&fixture.params), out.with_added_extension("partial")).unwrap();
+    assert_eq!(attempt(&fixture, &out, ""), "");
 }
 
 #[test]

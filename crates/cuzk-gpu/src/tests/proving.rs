@@ -1,8 +1,9 @@
 use std::sync::Arc;
 
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
-use blstrs::Scalar;
+use blstrs::{G1Affine, G1Projective, Scalar};
 use cuzk_pce::{CompiledCircuit, Throttle};
+use group::Group;
 
 use super::fixture;
 use crate::backend::{OpenGate, Tuning};
@@ -33,6 +34,30 @@ fn verification_names_the_wrong_proof_and_blinding_is_fresh() {
     ));
     inputs[1][0] += Scalar::from(1);
     let result = verify(key.verifier(), &proofs[..2], &inputs[..2]);
+    assert!(matches!(result, Err(Error::Unverified { index: 1 })));
+}
+
+#[test]
+fn a_proof_with_a_part_outside_the_group_is_refused() {
+    let fixture = fixture(10);
+    let key = fixture.key(false).unwrap();
+    let sound = prove(&Cpu::new(), &key, fixture.source).unwrap();
+    let inputs: Vec<_> = fixture.witnesses(1).unwrap()[0].inputs().skip(1).collect();
+
+    // r times a point of the curve, here the one with x = 4, has only such a part.
+    let mut compressed = [0; 48];
+    (compressed[0], compressed[47]) = (0x80, 4);
+    let point = G1Affine::from_compressed_unchecked(&compressed).unwrap();
+    let bits = (0..256).rev().map(|bit| Scalar::char()[bit / 8] >> (bit % 8) & 1 == 1);
+    let stray =
+        bits.fold(
+            G1Projective::identity(),
+            |sum, bit| if bit { sum.double() + point } else { sum.double() },
+        );
+    let mut tainted = sound.clone();
+    tainted.c = (stray + sound.c).into();
+    assert!(bellperson::groth16::verify_proof(key.verifier(), &tainted, &inputs).unwrap());
+    let result = verify(key.verifier(), &[sound, tainted], &[inputs.clone(), inputs]);
     assert!(matches!(result, Err(Error::Unverified { index: 1 })));
 }
 

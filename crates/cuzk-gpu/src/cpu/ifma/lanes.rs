@@ -153,7 +153,9 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
     }
 
     /// Montgomery's product, in `4·N²` multiply-adds. Both moduli are below half the radix, so it
-    /// is below twice the modulus before the last step. No limb gathers more than `4·N` terms of 52 bits.
+    /// is below twice the modulus before the last step.
+    ///
+    /// No limb gathers more than `4·N` terms of 52 bits, so none overflows.
     #[inline]
     #[target_feature(enable = "avx512f,avx512ifma")]
     pub fn times(&self, other: &Self) -> Self {
@@ -188,11 +190,11 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
         let multiple = _mm512_madd52lo_epu64(splat(0), sum[0], splat(Self::INVERSE));
         let multiple = _mm512_and_si512(multiple, splat(mask));
         sum[0] = _mm512_madd52lo_epu64(sum[0], multiple, splat(Self::MODULUS[0]));
-        for i in 1..N {
-            let mut own = _mm512_madd52lo_epu64(sum[i], self.0[i], factor);
+        for (i, limb) in sum.iter_mut().enumerate().skip(1) {
+            let mut own = _mm512_madd52lo_epu64(*limb, self.0[i], factor);
             own = _mm512_madd52hi_epu64(own, self.0[i - 1], factor);
             own = _mm512_madd52lo_epu64(own, multiple, splat(Self::MODULUS[i]));
-            sum[i] = _mm512_madd52hi_epu64(own, multiple, splat(Self::MODULUS[i - 1]));
+            *limb = _mm512_madd52hi_epu64(own, multiple, splat(Self::MODULUS[i - 1]));
         }
         let top = _mm512_madd52hi_epu64(splat(0), self.0[N - 1], factor);
         _mm512_madd52hi_epu64(top, multiple, splat(Self::MODULUS[N - 1]))
