@@ -1,5 +1,6 @@
 //! PoRep: a replica is the data plus the last of several layers of labels.
 
+mod outline;
 pub mod wire;
 mod witness;
 
@@ -131,8 +132,8 @@ impl PoRep {
         let (claim, texts) = Self::decode_claim(request, &mut unwrapped)
             .map_err(|fault| fault.at("vanilla_proof"))?;
         let (size, layers) = (claim.size(), porep_params(claim.proof).num_layers);
-        let parse = |(k, texts): (usize, &Vec<&str>)| {
-            let parse = |(n, text): (usize, &&str)| {
+        let parse = |(k, texts): (usize, &Vec<&[u8]>)| {
+            let parse = |(n, text): (usize, &&[u8])| {
                 wire::parse_challenge(text, size, layers).map_err(|fault| fault.in_challenge(k, n))
             };
             in_order(texts.par_iter().enumerate().map(parse))
@@ -143,11 +144,10 @@ impl PoRep {
         Ok(porep)
     }
 
-    /// Returns the claim, and the text of each challenge by partition.
     fn decode_claim<'a>(
         request: &Request<&'a [u8]>,
         unwrapped: &'a mut Vec<u8>,
-    ) -> Result<(Claim, Vec<Vec<&'a str>>), Fault> {
+    ) -> Result<(Claim, wire::Texts<'a>), Fault> {
         let c1 = wire::parse(request.vanilla_proof, unwrapped)?;
         let sector_number = request.sector_number.or(c1.sector_number);
         let claim = Claim {

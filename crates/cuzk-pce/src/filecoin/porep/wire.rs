@@ -1,6 +1,4 @@
 //! The JSON that the first phase of a commit writes.
-//!
-//! One pass finds the text of each challenge, so that the challenges can be parsed in parallel.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -14,6 +12,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use storage_proofs_core::drgraph::BASE_DEGREE;
 use storage_proofs_porep::stacked::EXP_DEGREE;
 
+use super::outline::Outline;
 use super::{Challenge, Column, PoRep, repeated};
 use crate::filecoin::merkle::Tree;
 use crate::filecoin::registry::SealVariant;
@@ -21,6 +20,8 @@ use crate::filecoin::wire::{Element, List, MerkleProof, scalars};
 use crate::filecoin::{Fault, Kind, Request, SectorSize};
 
 const FORMAT: &str = "C1 JSON";
+const MAX_PARTITIONS: usize = 126;
+const MAX_CHALLENGES: usize = 18;
 
 /// The keys of a `c1.json` wrapper and of the output inside it. A document has either set.
 #[derive(Deserialize)]
@@ -30,8 +31,7 @@ struct Document<'a> {
     #[serde(rename = "Phase1Out", borrow, default)]
     wrapped: Cow<'a, str>,
     registered_proof: Option<RegisteredSealProof>,
-    #[serde(borrow)]
-    vanilla_proofs: Option<Partitions<'a>>,
+    vanilla_proofs: Option<Partitions>,
     comm_r: Option<Element>,
     comm_d: Option<Element>,
     replica_id: Option<Element>,
@@ -39,19 +39,22 @@ struct Document<'a> {
     ticket: Option<Element>,
 }
 
-/// The key repeats the size in `registered_proof`.
+/// The key repeats the size in `registered_proof`. The numbers are an [`Outline`]'s.
 #[derive(Deserialize)]
-enum Partitions<'a> {
-    #[serde(borrow, rename = "StackedDrg32GiBV1", alias = "StackedDrg64GiBV1")]
+enum Partitions {
+    #[serde(rename = "StackedDrg32GiBV1", alias = "StackedDrg64GiBV1")]
     #[serde(alias = "StackedDrg2KiBV1", alias = "StackedDrg8MiBV1", alias = "StackedDrg512MiBV1")]
-    AnySize(List<List<&'a RawValue, 18>, 126>),
+    AnySize(List<List<usize, MAX_CHALLENGES>, MAX_PARTITIONS>),
 }
+
+/// The JSON of each challenge, by partition.
+pub type Texts<'a> = Vec<Vec<&'a [u8]>>;
 
 /// The first phase's output, with its challenges still as text.
 pub struct Phase1<'a> {
     pub sector_number: Option<u64>,
     pub proof: RegisteredSealProof,
-    pub partitions: Vec<Vec<&'a str>>,
+    pub partitions: Texts<'a>,
     pub comm_r: Element,
     pub comm_d: Element,
     pub replica_id: Element,
@@ -61,24 +64,36 @@ pub struct Phase1<'a> {
 
 /// Parses either form. `unwrapped` receives what a wrapper holds.
 pub fn parse<'a>(json: &'a [u8], unwrapped: &'a mut Vec<u8>) -> Result<Phase1<'a>, Fault> {
-    let read = |json: &'a [u8]| {
-        Fault::Missing("the C1 JSON").unless(!json.is_empty())?;
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        serde_json::from_slice::<Document<'a>>(json).map_err(Fault::syntax(FORMAT))
-    };
-    let mut document = read(json)?;
-    let sector_number = document.sector_number;
-    if !document.wrapped.is_empty() {
-        let decoded = BASE64_STANDARD.decode(document.wrapped.as_bytes());
-        *unwrapped = decoded.map_err(Fault::syntax("base64 in Phase1Out"))?;
-        document = read(unwrapped)?;
+    let outline = outline(json)?;
+    let document: Document<'_> = outline.parse().map_err(Fault::syntax(FORMAT))?;
+    if document.wrapped.is_empty() {
+        return phase1(document, &outline);
     }
+    let decoded = BASE64_STANDARD.decode(document.wrapped.as_bytes());
+    *unwrapped = decoded.map_err(Fault::syntax("base64 in Phase1Out"))?;
+    let inner = self::outline(unwrapped)?;
+    let output = inner.parse().map_err(Fault::syntax(FORMAT))?;
+    phase1(Document { sector_number: document.sector_number, ..output }, &inner)
+}
+
+fn outline(json: &[u8]) -> Result<Outline<'_>, Fault> {
+    Fault::Missing("the C1 JSON").unless(!json.is_empty())?;
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    // A challenge lies inside the document and inside `vanilla_proofs`.
+    Ok(Outline::new(json, 2, MAX_PARTITIONS * MAX_CHALLENGES))
+}
+
+fn phase1<'a>(document: Document<'_>, outline: &Outline<'a>) -> Result<Phase1<'a>, Fault> {
+    let text = |&number| outline.object(number).ok_or(Fault::Missing("a challenge"));
     let Partitions::AnySize(partitions) =
         document.vanilla_proofs.ok_or(Fault::Missing("Phase1Out or vanilla_proofs"))?;
     Ok(Phase1 {
-        sector_number,
+        sector_number: document.sector_number,
         proof: document.registered_proof.ok_or(Fault::Missing("registered_proof"))?,
-        partitions: partitions.iter().map(|p| p.iter().map(|&text| text.get()).collect()).collect(),
+        partitions: partitions
+            .iter()
+            .map(|p| p.iter().map(text).collect())
+            .collect::<Result<_, _>>()?,
         comm_r: document.comm_r.ok_or(Fault::Missing("comm_r"))?,
         comm_d: document.comm_d.ok_or(Fault::Missing("comm_d"))?,
         replica_id: document.replica_id.ok_or(Fault::Missing("replica_id"))?,
@@ -128,8 +143,8 @@ struct LabelingProof {
 }
 
 /// Parses one challenge, and checks its shape and the range of its values.
-pub fn parse_challenge(text: &str, size: SectorSize, layers: usize) -> Result<Challenge, Fault> {
-    let proof: ChallengeProof = serde_json::from_str(text).map_err(Fault::syntax(FORMAT))?;
+pub fn parse_challenge(text: &[u8], size: SectorSize, layers: usize) -> Result<Challenge, Fault> {
+    let proof: ChallengeProof = serde_json::from_slice(text).map_err(Fault::syntax(FORMAT))?;
     let ColumnProofs { c_x, drg_parents, exp_parents } = &proof.replica_column_proofs;
     Fault::count("drg_parents", BASE_DEGREE, drg_parents.len())?;
     Fault::count("exp_parents", EXP_DEGREE, exp_parents.len())?;

@@ -66,8 +66,16 @@ fn broken_c1_json_is_refused() {
     with_text(format!(r#"{{"other":{}"#, "[".repeat(1 << 20)), &["C1 JSON", "EOF"]);
     with_text(format!(r#"{{"registered_proof":"{}"}}"#, "x".repeat(9999)), &["unknown variant"]);
     let zeros = "0,".repeat(1 << 20);
-    with_text(format!(r#"{{"vanilla_proofs":{{"StackedDrg2KiBV1":[[{zeros}"#), &["at most 18"]);
+    with_text(
+        format!(r#"{{"vanilla_proofs":{{"StackedDrg2KiBV1":[[{zeros}0]]}}}}"#),
+        &["at most 18"],
+    );
+    with_text(r#"{"vanilla_proofs":{"StackedDrg2KiBV1":[[7]]}}"#.into(), &["missing"]);
+    with_text(r#"{"a":"#.repeat(1 << 20), &["C1 JSON", "EOF"]);
     assert_refused(&good, &["EOF"], |r| r.vanilla_proof.truncate(5000));
+    assert_refused(&good, &["EOF", "column 50000"], |r| {
+        r.vanilla_proof = unwrapped(r)[..50_000].into()
+    });
     assert_refused(&good, &["miner id 1001"], |r| r.miner_id = 1001);
     assert_refused(&good, &["sector number 0"], |r| r.sector_number = Some(0));
     assert_refused(&good, &["sector number is missing"], |r| {
