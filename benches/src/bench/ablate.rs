@@ -1,0 +1,116 @@
+//! What each mechanism of the pipeline is worth. All variants share the back ends and the loaded
+//! key; only the engine is new.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use cuzk_bin::prover::{Devices, Job, options};
+use cuzk_gpu::ProvingKey;
+use cuzk_gpu::backend::Keep;
+use cuzk_pce::filecoin::{Data, Statement, sample};
+use cuzk_pce::{Scalar, Throttle, Witness};
+use cuzk_sched::{Config, Engine, InputError};
+
+use super::Args;
+use super::report::Report;
+
+type Variant = (&'static str, fn(&mut Config));
+
+/// The defaults come last as well, to show the noise.
+const VARIANTS: [Variant; 19] = [
+    ("defaults", |_| ()),
+    ("no pipeline", |c| {
+        (c.partition_workers, c.synthesis_lookahead, c.gpu_workers_per_device) = (1, 0, 1);
+        (c.max_group, c.split_api) = (1, false);
+    }),
+    ("no interlock (gpu_workers_per_device 1)", |c| c.gpu_workers_per_device = 1),
+    ("no early upload", |c| c.tuning.early_upload = false),
+    ("no deferred sync", |c| c.tuning.deferred_sync = false),
+    ("no split API", |c| c.split_api = false),
+    ("no split API, one worker", |c| (c.split_api, c.gpu_workers_per_device) = (false, 1)),
+    ("no groups", |c| c.max_group = 1),
+    ("no head start", |c| c.head_start = false),
+    ("G2 on the CPU", |c| c.tuning.g2_on_cpu = true),
+    ("G2 on the CPU, no throttle", |c| {
+        (c.tuning.g2_on_cpu, c.throttle) = (true, Throttle::default())
+    }),
+    ("gpu_workers_per_device 3", |c| c.gpu_workers_per_device = 3),
+    ("gpu_threads 1", |c| c.gpu_threads = 1),
+    ("gpu_threads 4", |c| c.gpu_threads = 4),
+    ("partition_workers 1", |c| c.partition_workers = 1),
+    ("partition_workers 16", |c| c.partition_workers = 16),
+    ("synthesis_lookahead 0", |c| c.synthesis_lookahead = 0),
+    ("synthesis_lookahead 2", |c| c.synthesis_lookahead = 2),
+    ("defaults again", |_| ()),
+];
+
+/// A job cut short, or with its partitions repeated, to a given length.
+struct Resized(Job, usize);
+
+impl cuzk_sched::Job for Resized {
+    fn key(&self) -> Arc<ProvingKey> {
+        self.0.key()
+    }
+
+    fn partitions(&self) -> usize {
+        self.1
+    }
+
+    fn witness(&self, partition: usize) -> Result<Witness, InputError> {
+        self.0.witness(partition % self.0.partitions())
+    }
+
+    fn public_inputs(&self, partition: usize) -> Result<Vec<Scalar>, InputError> {
+        self.0.public_inputs(partition % self.0.partitions())
+    }
+
+    fn witness_bytes(&self) -> u64 {
+        self.0.witness_bytes()
+    }
+}
+
+pub(super) fn run(args: &Args, report: &Report) -> Result<()> {
+    let Devices { backends, settings } =
+        Devices::open(&args.site.config(args.backend, false), true)?;
+    let partitions = usize::from(args.partitions.unwrap_or(2));
+    for &id in &args.circuit {
+        let key = args.site.key(id, args.prepared, || Ok(backends[0].clone()))?;
+        let statement = Arc::new(Statement::decode(&sample(id, 1, Data::Real))?);
+        // Seconds for a queue of jobs, and the first device's busy share.
+        let queue = |config, jobs, partitions| -> Result<(f64, f64)> {
+            let engine = Engine::new(backends.clone(), Config { self_test: false, ..config })?;
+            let options = options(id.kind, "ablation", 0);
+            engine.preload(&key, &options.kind, Keep::Cached)?;
+            let job =
+                || Resized(Job { statement: statement.clone(), key: key.clone() }, partitions);
+            let start = Instant::now();
+            let handles: Vec<_> =
+                (0..jobs).map(|_| engine.submit(job(), options.clone())).collect();
+            handles.into_iter().try_for_each(|handle| handle?.wait().map(drop))?;
+            let seconds = start.elapsed().as_secs_f64();
+            Ok((seconds, engine.timeline().since(start).busy(0).context("no kernel ran")?))
+        };
+        queue(settings.clone(), 1, 1)?;
+        let work = &format!("{} jobs of {id} × {partitions}", args.runs);
+        for (name, vary) in VARIANTS {
+            let asked = args.variants.iter().any(|part| name.contains(part));
+            if args.variants.is_empty() || asked || name.starts_with("defaults") {
+                let mut config = settings.clone();
+                vary(&mut config);
+                report.attempt(name, || {
+                    let (seconds, busy) = queue(config, args.runs, partitions)?;
+                    let on = backends[0].info().backend;
+                    report.add(
+                        work,
+                        name,
+                        vec![seconds],
+                        &format!("{on} {:.1}% busy", busy * 100.0),
+                    )
+                });
+            }
+        }
+        backends.iter().for_each(|backend| backend.evict(&key));
+    }
+    Ok(())
+}
