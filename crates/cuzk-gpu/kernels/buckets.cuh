@@ -127,6 +127,7 @@ template <class F> struct TaskArgs {
     const u32* entries;
     Level<F> level; // the last round's, if there was one
     const Task* tasks;
+    Word task_count;
     Word longest; // for one thread
     u32* long_count;
     u32* long_tasks;
@@ -143,6 +144,7 @@ template <class F> struct TaskArgs {
 };
 
 template <class F> DEVICE void sum_tasks(const TaskArgs<F>& args) {
+    if (item_index<F>() >= args.task_count) return;
     const Task task = args.tasks[item_index<F>()];
     if (task.len <= args.longest) {
         args.sum(task, 0, 1).write(args.buckets, task.bucket);

@@ -18,7 +18,7 @@ const LOG_TILE: usize = 10;
 
 /// The `Roots` of `ntt.cuh`. One set serves every size.
 pub struct Roots {
-    _buffer: Buffer,
+    buffer: Buffer,
     tables: [Region; 3],
 }
 
@@ -31,6 +31,10 @@ pub fn powers(base: Scalar, len: usize) -> Vec<Limbs> {
 }
 
 impl Roots {
+    pub fn bytes(&self) -> usize {
+        self.buffer.region().len()
+    }
+
     pub fn upload(context: &Arc<Context>, transfers: &Transfers) -> Result<Self> {
         let table = |log_step: u32, log_len: u32| {
             powers(Scalar::ROOT_OF_UNITY.pow_vartime([1 << log_step]), 1 << log_len)
@@ -38,7 +42,7 @@ impl Roots {
         let tables = [table(22, 10), table(14, 18), table(0, 14)];
         let tables = tables.each_ref().map(|table| cast_slice(table));
         let buffer = context.allocate(room_for(&tables), "roots of unity")?;
-        Ok(Self { tables: transfers.upload_arrays(&mut buffer.region(), tables)?, _buffer: buffer })
+        Ok(Self { tables: transfers.upload_arrays(&mut buffer.region(), tables)?, buffer })
     }
 }
 

@@ -59,6 +59,8 @@ pub struct Run<'a> {
     gate: &'a mut dyn Gate,
     /// `None` only while other work has the lane.
     memory: Option<MutexGuard<'a, LaneMemory>>,
+    /// Whether the wanted working memory was refused. Asking again would evict keys for nothing.
+    is_cramped: bool,
     /// Ties the device's clock to the host's.
     origin: Option<(Event, Instant)>,
     slice_start: Option<Event>,
@@ -85,6 +87,7 @@ impl<'a> Run<'a> {
             keep,
             gate,
             memory: Some(device.lane(keep).memory.lock()),
+            is_cramped: false,
             origin: None,
             slice_start: None,
             in_flight: VecDeque::new(),
@@ -106,17 +109,19 @@ impl<'a> Run<'a> {
     /// The lane's working memory, grown towards `wanted` bytes. It lasts until the next stage.
     pub fn workspace(&mut self, least: usize, wanted: usize) -> Result<Region> {
         let (device, keep) = (self.device, self.keep);
-        let wanted = device.workspace_bytes(keep, least, wanted);
-        if let Some(buffer) =
-            self.memory().workspace.as_ref().filter(|buffer| buffer.region().len() >= wanted)
-        {
-            return Ok(buffer.region());
+        let wanted = if self.is_cramped { least } else { device.workspace_bytes(keep, least, wanted) };
+        let present = self.memory().workspace.as_ref().map(Buffer::region);
+        if let Some(region) = present.filter(|region| region.len() >= wanted) {
+            return Ok(region);
         }
         self.drain()?;
         self.memory().workspace = None;
         let allocate = |bytes| device.allocate(bytes, "working memory", Claim::Work(keep));
         let buffer = match allocate(wanted) {
-            Err(Error::OutOfMemory { .. }) => allocate(least),
+            Err(Error::OutOfMemory { .. }) => {
+                self.is_cramped = true;
+                allocate(least)
+            }
             outcome => outcome,
         }?;
         Ok(self.memory().workspace.insert(buffer).region())

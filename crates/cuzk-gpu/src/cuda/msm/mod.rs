@@ -173,6 +173,7 @@ impl Batch<'_> {
             layout.entries,
             level,
             layout.tasks,
+            tasks,
             longest,
             layout.long_count,
             layout.long_tasks,
