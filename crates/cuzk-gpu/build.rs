@@ -157,7 +157,7 @@ fn build_emulator() {
     build.flags(["-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-x", "c++"]);
     let blst = variable("DEP_BLST_C_SRC").expect("blst exports its headers");
     let modules = MODULES.iter().flat_map(|module| {
-        (build.clone().includes([sppark(), blst.clone()]))
+        (build.clone().includes([sppark(), blst.clone(), "kernels/emulator".into()]))
             .flags(["-include", "kernels/emulator/cuda.h"])
             .define("MODULE", format!("\"{module}\"").as_str())
             .file(format!("kernels/{module}.cu"))

@@ -11,6 +11,8 @@ struct Bases {
 
     // For points of `parts` times 16 bytes.
     DEVICE const uint4* at(u32 index, u32 parts) const {
-        return chunks[index >> chunk_bits] + low_bits(index, chunk_bits) * parts;
+        const uint4* chunk = chunks[index >> chunk_bits];
+        __builtin_assume(__isGlobal(chunk));
+        return chunk + low_bits(index, chunk_bits) * parts;
     }
 };

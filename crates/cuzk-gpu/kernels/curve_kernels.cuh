@@ -1,6 +1,7 @@
 // The kernels of one group. The including file names its field as `Field`.
 #include "buckets.cuh"
 #include "generator.cuh"
+#include "rounds.cuh"
 
 using FirstRoundArgs = RoundArgs<Field, SignedBases<Field>>;
 using LaterRoundArgs = RoundArgs<Field, Level<Field>>;

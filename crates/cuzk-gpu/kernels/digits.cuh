@@ -6,7 +6,7 @@
 // eight planes of words, so that a window reads two of them at most.
 #pragma once
 
-#include "ntt.cuh"
+#include "scalar.cuh"
 
 constexpr u32 SCALAR_BITS = 255;
 
@@ -29,6 +29,13 @@ struct Recoder {
         }
     }
 };
+
+// Walks all positions so that a warp touches runs of 4 or more in both natural and reversed order.
+DEVICE u32 tiled_position(u32 i, u32 log_len) {
+    if (log_len < 10) return i;
+    const u32 middle = i >> 8, top = i >> 3 & 31;
+    return top << (log_len - 5) | middle << 3 | (i & 7);
+}
 
 struct RecodeArgs {
     const uint4* values;

@@ -15,6 +15,8 @@ using u64 = uint64_t;
 #define KERNEL(name, threads, blocks_per_sm, Args) \
     extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm) \
         name(const __grid_constant__ Args args)
+
+extern __shared__ __align__(16) u32 dynamic_shared[];
 #endif
 
 // A 32-bit argument in its 8-byte field.
@@ -28,3 +30,20 @@ DEVICE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 DEVICE u32 low_bits(u32 value, u32 count) { return value & ((1u << count) - 1); }
 
 DEVICE u32 reverse_bits(u32 value, u32 count) { return count ? __brev(value) >> (32 - count) : 0; }
+
+// Starts a copy of 16 bytes from global to shared memory, through the first-level cache, which
+// then has the other half of the sector. Turing copies at once.
+DEVICE void copy_part_async(uint4* to, const uint4* from) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+#else
+    *to = *from;
+#endif
+}
+
+// Waits for this thread's copies.
+DEVICE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}

@@ -33,7 +33,7 @@ enum Scale : u32 {
 };
 
 // Where the output goes.
-enum Output : u32 { OUTPUT_IN_PLACE, OUTPUT_MULTIPLIES_OTHER, OUTPUT_SUBTRACTS_FROM_OTHER };
+enum Output : u32 { OUTPUT_IN_PLACE, OUTPUT_MULTIPLIES_OTHER, OUTPUT_SUBTRACTS_FROM_OTHER, OUTPUT_NATURAL_IN_OTHER };
 
 struct NttArgs {
     uint4* data;
@@ -58,18 +58,22 @@ DEVICE void transform_tile(Fr (&v)[4], const NttArgs& args) {
     u32 log_len = args.bits;
 #pragma unroll 1
     for (; log_len >= 2; log_len -= 2) {
-        const Fr even_sum = v[0] + v[2], even_difference = v[0] - v[2], odd_sum = v[1] + v[3];
-        const Fr odd_difference = multiply(v[1] - v[3], args.roots.of_tile(args.sign << 30));
-        v[0] = even_sum + odd_sum, v[1] = even_difference + odd_difference;
-        v[2] = even_sum - odd_sum, v[3] = even_difference - odd_difference;
+        const Fr even_sum = v[0] + v[2], even_difference = subtract(v[0], v[2]), odd_sum = v[1] + v[3];
+        const Fr odd_difference = multiply(args.roots.of_tile(args.sign << 30), subtract_unreduced(v[1], v[3]));
+        const u32 log_stride = NTT_LOG_TILE - log_len, step = t >> log_stride;
+        v[0] = even_sum + odd_sum;
+        if (step == 0) {
+            v[1] = even_difference + odd_difference;
+            v[2] = subtract(even_sum, odd_sum);
+            v[3] = subtract(even_difference, odd_difference);
+        } else {
+            const u32 exponent = args.sign * step << (32 - log_len);
+            v[1] = multiply(args.roots.of_tile(exponent), add_unreduced(even_difference, odd_difference));
+            v[2] = multiply(args.roots.of_tile(2 * exponent), subtract_unreduced(even_sum, odd_sum));
+            v[3] = multiply(args.roots.of_tile(3 * exponent), subtract_unreduced(even_difference, odd_difference));
+        }
         if (log_len == 2) return;
 
-        const u32 log_stride = NTT_LOG_TILE - log_len, step = t >> log_stride;
-        if (step != 0) {
-            const u32 exponent = args.sign * step << (32 - log_len);
-#pragma unroll
-            for (u32 j = 1; j < 4; j++) v[j] = multiply(v[j], args.roots.of_tile(j * exponent));
-        }
         __syncthreads();
 #pragma unroll
         for (u32 j = 0; j < 4; j++) {
@@ -85,7 +89,7 @@ DEVICE void transform_tile(Fr (&v)[4], const NttArgs& args) {
 #pragma unroll
         for (u32 j = 0; j < 2; j++) {
             const Fr sum = v[j] + v[j + 2];
-            v[j + 2] = v[j] - v[j + 2], v[j] = sum;
+            v[j + 2] = subtract(v[j], v[j + 2]), v[j] = sum;
         }
     }
 }
@@ -99,11 +103,14 @@ DEVICE Fr scale_output(const Fr& x, u32 index, const NttArgs& args) {
                                                     : args.roots.power(exponent, args.log_len + 1));
 }
 
-KERNEL(ntt_pass, NTT_THREADS, NTT_BLOCKS, NttArgs) {
+KERNEL(ntt_pass, NTT_THREADS, 3, NttArgs) {
     const u32 shift = args.shift, bits = args.bits, log_columns = NTT_LOG_TILE - bits;
     const auto row = [&](u32 j) { return (threadIdx.x + NTT_THREADS * j) >> log_columns; };
     const auto column = [&](u32 j) {
-        return blockIdx.x << log_columns | low_bits(threadIdx.x + NTT_THREADS * j, log_columns);
+        const u32 number = blockIdx.x << log_columns | low_bits(threadIdx.x + NTT_THREADS * j, log_columns);
+        // A tile's columns are neighbours in the order in which they are written.
+        const bool is_reordered = args.output == OUTPUT_NATURAL_IN_OTHER && gridDim.x > 1;
+        return is_reordered ? reverse_bits(number, args.log_len - bits) : number;
     };
     const auto index = [&](u32 j, bool reversed) {
         const u32 middle = reversed ? reverse_bits(row(j), bits) : row(j);
@@ -138,29 +145,11 @@ KERNEL(ntt_pass, NTT_THREADS, NTT_BLOCKS, NttArgs) {
         const Fr x = scale_output(v[j], to, args);
         if (args.output == OUTPUT_IN_PLACE) {
             store(args.data, to, x);
+        } else if (args.output == OUTPUT_NATURAL_IN_OTHER) {
+            store(args.other, reverse_bits(to, args.log_len), x);
         } else {
             const Fr other = load<Fr>(args.other, to);
-            store<Fr>(args.other, to, args.output == OUTPUT_MULTIPLIES_OTHER ? multiply(other, x) : other - x);
+            store<Fr>(args.other, to, args.output == OUTPUT_MULTIPLIES_OTHER ? multiply(other, x) : subtract(other, x));
         }
     }
-}
-
-// Walks all positions so that a warp touches runs of 4 or more in both natural and reversed order.
-DEVICE u32 tiled_position(u32 i, u32 log_len) {
-    if (log_len < 10) return i;
-    const u32 middle = i >> 8, top = i >> 3 & 31;
-    return top << (log_len - 5) | middle << 3 | (i & 7);
-}
-
-struct ReverseArgs {
-    uint4* data;
-    Word log_len;
-};
-
-KERNEL(ntt_reverse, 256, 1, ReverseArgs) {
-    if (thread_index() >> args.log_len) return;
-    const u32 i = tiled_position(thread_index(), args.log_len), j = reverse_bits(i, args.log_len);
-    if (i >= j) return;
-    const Fr x = load<Fr>(args.data, i), y = load<Fr>(args.data, j);
-    store(args.data, i, y), store(args.data, j, x);
 }

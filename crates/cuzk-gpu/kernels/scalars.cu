@@ -1,5 +1,6 @@
 // The kernels that do no curve arithmetic.
-#define NTT_BLOCKS 3
-#include "ntt.cuh"
+// CUB, which the sort includes, must come before sppark.
 #include "sort.cuh"
+
+#include "ntt.cuh"
 #include "witness.cuh"

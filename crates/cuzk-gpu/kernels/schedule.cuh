@@ -7,7 +7,7 @@
 
 #include "kernel.cuh"
 
-constexpr u32 BIN_BUCKETS = 1024, MAX_ROUNDS = 6;
+constexpr u32 MAX_ROUNDS = 6;
 
 // In an entry.
 constexpr u32 NEGATED = 1u << 31, NO_ENTRY = ~0u;

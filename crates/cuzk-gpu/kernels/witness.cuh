@@ -102,19 +102,18 @@ struct Selection {
 struct PatternArgs {
     Selection points;
     u32* keys;
-    Word stripe_shift, stripe_bits;
+    Word stripe_bits;
     Group group;
 };
 
 // A point's bucket is its variable's bits across the group, so one addition serves every witness.
-// The low bits say which stripe of the points it is in: that spreads a common pattern over many
-// buckets, and keeps each bucket's points close together.
+// The low bits of its position are added below, to spread a common pattern over many buckets.
 KERNEL(bit_patterns, 256, 1, PatternArgs) {
     u32 index, pattern = 0;
     if (!args.points.find(index)) return;
     for (u32 i = 0; i < args.group.len; i++)
         pattern |= args.group.witnesses[i].is_one(args.points.variable()) << i;
-    args.keys[index] = pattern ? (pattern << args.stripe_bits | index >> args.stripe_shift) + 1 : 0;
+    args.keys[index] = pattern ? (pattern << args.stripe_bits | low_bits(index, args.stripe_bits)) + 1 : 0;
 }
 
 struct WideArgs {

@@ -87,7 +87,11 @@ cuzk_function function(uint64_t module, const char* name) {
     check(cudaLibraryGetKernel(&kernel, as<cudaLibrary_t>(module), name));
     cudaFuncAttributes attributes;
     check(cudaFuncGetAttributes(&attributes, kernel));
-    cuzk_function found{handle_of(kernel), attributes.maxThreadsPerBlock, 0};
+    int device, shared_bytes;
+    check(cudaGetDevice(&device));
+    check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+    cuzk_function found{handle_of(kernel), attributes.maxThreadsPerBlock, 0, shared_bytes - int(attributes.sharedSizeBytes)};
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, found.spare_shared_bytes));
     check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&found.blocks_per_processor, kernel, found.threads, 0));
     return found;
 }
@@ -111,9 +115,9 @@ void zero(uint64_t stream, uint64_t to, size_t bytes) {
 }
 
 void launch(uint64_t stream, uint64_t function, uint32_t blocks, uint32_t threads,
-            rust::Slice<const uint64_t> args) {
+            size_t shared_bytes, rust::Slice<const uint64_t> args) {
     void* argument = const_cast<uint64_t*>(args.data());
-    check(cudaLaunchKernel(as<void*>(function), dim3(blocks), dim3(threads), &argument, 0, as<cudaStream_t>(stream)));
+    check(cudaLaunchKernel(as<void*>(function), dim3(blocks), dim3(threads), &argument, shared_bytes, as<cudaStream_t>(stream)));
 }
 
 void record(uint64_t stream, uint64_t event) {

@@ -24,7 +24,7 @@ void release(uint32_t resource, uint64_t handle);
 void copy(uint64_t stream, uint64_t to, uint64_t from, size_t bytes);
 void zero(uint64_t stream, uint64_t to, size_t bytes);
 void launch(uint64_t stream, uint64_t function, uint32_t blocks, uint32_t threads,
-            rust::Slice<const uint64_t> args);
+            size_t shared_bytes, rust::Slice<const uint64_t> args);
 void record(uint64_t stream, uint64_t event);
 void wait_for_stream(uint64_t stream);
 void wait_for_event(uint64_t event);

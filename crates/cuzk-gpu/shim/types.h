@@ -13,5 +13,5 @@ struct cuzk_properties {
 
 struct cuzk_function {
     uint64_t handle;
-    int threads, blocks_per_processor;
+    int threads, blocks_per_processor, spare_shared_bytes;
 };

@@ -54,6 +54,15 @@ fn transforms_in_several_passes(kind: DriverKind, _: u32) {
     );
 }
 
+/// More points than a tile holds, and bins that outgrow shared memory.
+fn sorts_across_tiles(kind: DriverKind, scale: u32) {
+    conforms(
+        &open(kind, Limits::default(), Tweaks { rounds: Some(2), ..Tweaks::default() }),
+        scale.max(15),
+        &["msm/g1/"],
+    );
+}
+
 struct Job {
     key: Arc<ProvingKey>,
     witnesses: Vec<Arc<Witness>>,
@@ -192,6 +201,7 @@ macro_rules! on_each_driver {
 on_each_driver!(
     default_plans,
     affine_rounds,
+    sorts_across_tiles,
     transforms_in_several_passes,
     streams_what_does_not_fit,
     keys_take_turns,

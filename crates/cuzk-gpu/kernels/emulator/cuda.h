@@ -20,6 +20,9 @@ struct Index {
 
 inline thread_local Index threadIdx, blockIdx, blockDim, gridDim;
 
+// As little as the oldest card has.
+alignas(16) inline thread_local uint32_t dynamic_shared[12 << 10];
+
 // A block's threads take turns on one host thread, and change only at a barrier.
 void __syncthreads();
 inline void __syncwarp() {}
@@ -48,6 +51,7 @@ struct Kernel {
 
 bool register_kernel(const Kernel& kernel);
 
+#define __builtin_assume(fact)
 #define __shared__ static thread_local
 #define DEVICE inline
 #define DEVICE_CALL inline

@@ -82,7 +82,8 @@ impl Device {
 
     /// What reserved keys leave of the budget.
     pub fn unreserved_bytes(&self) -> usize {
-        (self.context.budget as usize).saturating_sub(self.roots.bytes() + self.store.reserved_bytes())
+        (self.context.budget as usize)
+            .saturating_sub(self.roots.bytes() + self.store.reserved_bytes())
     }
 
     /// How much of `wanted` working memory a lane may have.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use blstrs::Scalar;
 use ff::Field;
 
+use super::context::Region;
 use super::msm::{self, Bases, DIGIT_BYTES, Load, MAX_CHUNKS, Plan, Rows, Scalars};
 use super::ntt::{self, Output, Scale};
 use super::raw::{Limbs, Projective, bytes_of, bytes_of_mut};
@@ -64,13 +65,12 @@ pub fn ntt(run: &mut Run, values: &mut [Scalar], direction: Direction) -> Result
             Scale::Constant(Scalar::from(values.len() as u64).invert().unwrap_or(Scalar::ZERO))
         }
     };
-    let mut room = run.workspace(size_of_val(values), 0)?;
+    let mut room = run.workspace(2 * Region::room(size_of_val(values)), 0)?;
     let [vector] = transfers.upload_arrays(&mut room, [bytes_of(values)])?;
     let start = Instant::now();
-    ntt::to_reversed(run, vector, direction, scale, Output::InPlace)?;
-    ntt::reverse(run, vector)?;
+    ntt::to_reversed(run, vector, direction, scale, Output::Natural(room))?;
     run.drain()?;
     let time = start.elapsed();
-    transfers.download(vector, bytes_of_mut(values))?;
+    transfers.download(room, bytes_of_mut(values))?;
     Ok(time)
 }

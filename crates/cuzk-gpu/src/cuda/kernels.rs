@@ -50,7 +50,7 @@ macro_rules! module {
     };
 }
 
-module!(ScalarKernels: ntt_pass, ntt_reverse, recode, evaluate_rows, bit_patterns, wide_digits, gather_points, count_bins, place_bins, deal_bins, sort_bins, write_chunk_table);
+module!(ScalarKernels: ntt_pass,  recode, evaluate_rows, bit_patterns, wide_digits, gather_points, sort_tiles, sort_bins, write_chunk_table);
 module!(CurveKernels: first_round, later_round, tasks, long_tasks, fold, emit, decode, multiples);
 module!(PrepareKernels: multiply_points);
 

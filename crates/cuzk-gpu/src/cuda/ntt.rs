@@ -65,6 +65,8 @@ pub enum Output {
     InPlace,
     Multiplies(Region),
     SubtractsFrom(Region),
+    /// For [`to_reversed`]: to another vector, in natural order after all.
+    Natural(Region),
 }
 
 pub fn log_len(vector: Region) -> usize {
@@ -85,13 +87,6 @@ pub fn to_reversed(
 /// Evaluates coefficients that are in bit-reversed order, into natural order.
 pub fn from_reversed(run: &mut Run, vector: Region, output: Output) -> Result<()> {
     transform(run, vector, Direction::Forward, true, Scale::None, output)
-}
-
-/// Swaps natural and bit-reversed order.
-pub fn reverse(run: &mut Run, vector: Region) -> Result<()> {
-    let log_len = log_len(vector);
-    run.launch(&run.device.kernels.scalars.ntt_reverse, 1 << log_len, &args![vector, log_len])?;
-    run.end_slice("ntt reorder")
 }
 
 fn transform(
@@ -123,6 +118,7 @@ fn transform(
             Output::InPlace => args![0, None],
             Output::Multiplies(other) => args![1, other],
             Output::SubtractsFrom(other) => args![2, other],
+            Output::Natural(other) => args![3, other],
         };
         let args = args![
             vector,

@@ -109,7 +109,8 @@ impl<'a> Run<'a> {
     /// The lane's working memory, grown towards `wanted` bytes. It lasts until the next stage.
     pub fn workspace(&mut self, least: usize, wanted: usize) -> Result<Region> {
         let (device, keep) = (self.device, self.keep);
-        let wanted = if self.is_cramped { least } else { device.workspace_bytes(keep, least, wanted) };
+        let wanted =
+            if self.is_cramped { least } else { device.workspace_bytes(keep, least, wanted) };
         let present = self.memory().workspace.as_ref().map(Buffer::region);
         if let Some(region) = present.filter(|region| region.len() >= wanted) {
             return Ok(region);

@@ -203,9 +203,8 @@ impl SpanSum<'_, '_> {
         let plan =
             Plan::choose(self.run.device, load, Rows::patterns(witnesses.len()), room.len())?;
         let stripe_bits = plan.rows.bucket_bits() - witnesses.len();
-        let stripe_shift = (len.next_power_of_two().ilog2() as usize).saturating_sub(stripe_bits);
-        let args =
-            args![self.points.arg, planes.words, stripe_shift, stripe_bits, group_arg(witnesses)];
+
+        let args = args![self.points.arg, planes.words, stripe_bits, group_arg(witnesses)];
         self.run.launch(
             &self.run.device.kernels.scalars.bit_patterns,
             self.points.variables.len(),

@@ -4,7 +4,9 @@ use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{
+    self, CUdevice_attribute as Attribute, CUfunction_attribute as Kernel, CUresult,
+};
 use cudarc::driver::{DriverError, result};
 
 use super::{Driver, DriverKind, Function, Handle, Platform, Properties, Resource};
@@ -163,18 +165,19 @@ impl Driver for Context {
 
     unsafe fn function(&self, module: Handle, name: &CStr) -> Result<Function> {
         self.bind()?;
-        let size = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
-        // SAFETY: the module is live, and each call writes one value.
+        let limit = Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+        // SAFETY: the module is live, and each call writes one value at most.
         unsafe {
             let function = call!(=> cuModuleGetFunction(module as _, name.as_ptr()))?;
-            let threads = call!(=> cuFuncGetAttribute(size, function))?;
+            let read = |attribute| call!(=> cuFuncGetAttribute(attribute, function));
+            let threads = read(Kernel::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
             let blocks =
                 call!(=> cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0))?;
-            Ok(Function {
-                handle: function as Handle,
-                threads: threads as usize,
-                blocks_per_processor: blocks as usize,
-            })
+            let shared = call!(=> cuDeviceGetAttribute(limit, self.device))?;
+            let spare = shared - read(Kernel::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+            let dynamic = Kernel::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            call!(cuFuncSetAttribute(function, dynamic, spare))?;
+            Ok(Function::new(function as Handle, threads, blocks, spare))
         }
     }
 
@@ -224,7 +227,7 @@ impl Driver for Context {
                 threads,
                 1,
                 1,
-                0,
+                function.shared_bytes as u32,
                 stream as _,
                 &mut argument,
                 null_mut()

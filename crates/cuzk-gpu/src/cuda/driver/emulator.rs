@@ -25,6 +25,8 @@ unsafe extern "C" {
 }
 
 const MEMORY: u64 = 1 << 30;
+/// The size of `dynamic_shared`.
+const SHARED_BYTES: i32 = 48 << 10;
 
 pub struct Emulator;
 
@@ -96,11 +98,7 @@ impl Driver for Host {
             call: "function",
             reason: format!("no kernel {name:?}"),
         })?;
-        Ok(Function {
-            handle: ptr::from_ref(kernel) as Handle,
-            threads: kernel.threads as usize,
-            blocks_per_processor: 2,
-        })
+        Ok(Function::new(ptr::from_ref(kernel) as Handle, kernel.threads as i32, 2, SHARED_BYTES))
     }
 
     unsafe fn release(&self, _: Resource, handle: Handle) {

@@ -54,6 +54,7 @@ mod shim {
             function: u64,
             blocks: u32,
             threads: u32,
+            shared_bytes: usize,
             args: &[u64],
         ) -> Result<()>;
         unsafe fn record(stream: u64, event: u64) -> Result<()>;
@@ -148,9 +149,12 @@ impl Driver for Ordinal {
     unsafe fn function(&self, module: Handle, name: &CStr) -> Result<Function> {
         // SAFETY: the trait's contract.
         let found = unsafe { call!(self, function(module, name.as_ptr())) }?;
-        let (threads, blocks_per_processor) =
-            (found.threads as usize, found.blocks_per_processor as usize);
-        Ok(Function { handle: found.handle, threads, blocks_per_processor })
+        Ok(Function::new(
+            found.handle,
+            found.threads,
+            found.blocks_per_processor,
+            found.spare_shared_bytes,
+        ))
     }
 
     unsafe fn release(&self, resource: Resource, handle: Handle) {
@@ -182,10 +186,9 @@ impl Driver for Ordinal {
         blocks: u32,
         args: &[u64],
     ) -> Result<()> {
+        let &Function { handle, threads, shared_bytes, .. } = function;
         // SAFETY: the trait's contract.
-        unsafe {
-            call!(self, launch(stream, function.handle, blocks, function.threads as u32, args))
-        }
+        unsafe { call!(self, launch(stream, handle, blocks, threads as u32, shared_bytes, args)) }
     }
 
     unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()> {

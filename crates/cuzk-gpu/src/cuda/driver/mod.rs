@@ -83,6 +83,28 @@ pub struct Function {
     pub threads: usize,
     /// How many blocks one processor runs at once.
     pub blocks_per_processor: usize,
+    /// The most dynamic shared memory that a block can have.
+    pub spare_shared_bytes: usize,
+    /// How much of that a launch takes. Drivers return 0.
+    pub shared_bytes: usize,
+}
+
+impl Function {
+    #[cfg(any(has_kernels, feature = "cuda-ffi", feature = "emulator"))]
+    fn new(
+        handle: Handle,
+        threads: i32,
+        blocks_per_processor: i32,
+        spare_shared_bytes: i32,
+    ) -> Self {
+        Self {
+            handle,
+            threads: threads as usize,
+            blocks_per_processor: blocks_per_processor as usize,
+            spare_shared_bytes: spare_shared_bytes as usize,
+            shared_bytes: 0,
+        }
+    }
 }
 
 /// What a [`Handle`] stands for, when it is given back.

@@ -4,20 +4,17 @@ use super::plan::Plan;
 use crate::Result;
 use crate::cuda::context::Region;
 
-/// A bin has 2 to this power buckets.
-pub const BIN_BITS: usize = 10;
 pub const MAX_BUCKET_BITS: usize = 21;
 pub const MAX_ROUNDS: usize = 6;
 
 pub struct Layout {
-    /// The three arrays below, which start at zero.
+    /// The two arrays below, which start at zero.
     pub counters: Region,
     pub level_lens: Region,
     pub long_count: Region,
-    pub cursors: Region,
 
-    /// Shares its memory with the levels.
-    pub dealt: Region,
+    /// The sorted tiles and their tables, which share their memory with the levels.
+    pub tiles: [Region; 2],
     pub entries: Region,
     /// For the second round and later.
     pub pairs: Vec<Region>,
@@ -44,19 +41,19 @@ impl Layout {
             false => 0,
         };
 
-        let counters = room.take((MAX_ROUNDS + 1 + (buckets >> BIN_BITS)) * 4)?;
-        let dealt = room.take((entries * 8).max((level(1) + level(2)) * point))?;
+        let counters = room.take((MAX_ROUNDS + 1) * 4)?;
+        let [points, starts] = plan.tiling.row_bytes().map(|bytes| bytes * plan.batch_rows);
+        let shared = room.take((points + starts).max((level(1) + level(2)) * point))?;
         Ok(Self {
             counters,
             level_lens: counters.part(0, MAX_ROUNDS * 4),
             long_count: counters.part(MAX_ROUNDS * 4, 4),
-            cursors: counters.after((MAX_ROUNDS + 1) * 4),
-            dealt,
+            tiles: [shared, shared.after(points)],
             entries: room.take(entries.max(2 * level(1)) * 4)?,
             pairs: (2..=plan.rounds)
                 .map(|round| room.take(level(round) * 4))
                 .collect::<Result<_>>()?,
-            levels: [dealt, dealt.after(level(1) * point)],
+            levels: [shared, shared.after(level(1) * point)],
             tasks: room.take(buckets * 12)?,
             long_tasks: room.take(buckets * 4)?,
             buckets: room.take(buckets * 2 * point)?,

@@ -7,11 +7,12 @@
 mod digits;
 mod layout;
 mod plan;
+mod sort;
 mod totals;
 
 pub use digits::{DIGIT_BYTES, Planes, Scalars};
+use layout::Layout;
 pub use layout::MAX_ROUNDS;
-use layout::{BIN_BITS, Layout};
 pub use plan::{Load, Plan, Rows, bytes_per_point};
 pub use totals::Queued;
 
@@ -23,8 +24,6 @@ use crate::key::Curve;
 
 /// The most chunks that one MSM runs over.
 pub const MAX_CHUNKS: usize = 256;
-/// The points that a block of `count_bins` or `deal_bins` takes at a time.
-const DEAL_TILE: usize = 8192;
 
 /// The `Bases` of `bases.cuh`.
 #[derive(Clone, Copy)]
@@ -83,10 +82,7 @@ pub fn queue(
         let step = |run: &mut Run, step| {
             if run.device.tweaks.times_steps { run.end_slice(step) } else { Ok(()) }
         };
-        batch.sort(
-            run,
-            args![planes.words, planes.stride, plan.load.len, plan.rows.windows(), first_row],
-        )?;
+        sort::queue(run, plan, &layout, planes, first_row, rows)?;
         step(run, "msm sort")?;
         let mut level = None;
         for round in 0..plan.rounds {
@@ -110,37 +106,6 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    fn sort(&self, run: &mut Run, rows: Vec<u64>) -> Result<()> {
-        let (kernels, layout) = (&run.device.kernels.scalars, self.layout);
-        let bin_bits = self.plan.rows.bucket_bits() - BIN_BITS;
-        let bins = self.rows << bin_bits;
-        let tiles = self.plan.load.len.div_ceil(DEAL_TILE);
-        let deal = |run: &mut Run, kernel, blocks_per_row: usize| {
-            run.launch_blocks(
-                kernel,
-                self.rows * blocks_per_row,
-                &args![rows, bin_bits, blocks_per_row, layout.cursors, layout.dealt],
-            )
-        };
-        run.zero(layout.counters)?;
-        let counters = run.device.properties.processors * kernels.count_bins.blocks_per_processor;
-        deal(run, &kernels.count_bins, tiles.min((counters / self.rows).max(1)))?;
-        run.launch_blocks(&kernels.place_bins, 1, &args![layout.cursors, bins])?;
-        deal(run, &kernels.deal_bins, tiles)?;
-        let pairs = pointers(layout.pairs.iter().copied(), MAX_ROUNDS - 1);
-        let args = args![
-            layout.cursors,
-            layout.dealt,
-            bin_bits,
-            self.plan.rounds,
-            layout.level_lens,
-            layout.entries,
-            layout.tasks,
-            pairs
-        ];
-        run.launch_blocks(&kernels.sort_bins, bins, &args)
-    }
-
     /// Returns the level that it writes.
     fn add_pairs(&self, run: &mut Run, round: usize, before: Option<Region>) -> Result<Region> {
         let (device, layout) = (run.device, self.layout);

@@ -2,7 +2,8 @@
 //!
 //! Costs are in products of the curve's field, on a full device.
 
-use super::layout::{BIN_BITS, Layout, MAX_BUCKET_BITS, MAX_ROUNDS};
+use super::layout::{Layout, MAX_BUCKET_BITS, MAX_ROUNDS};
+use super::sort::{BIN_BUCKET_BITS, Tiling};
 use crate::cuda::device::Device;
 use crate::cuda::kernels::lanes;
 use crate::key::Curve;
@@ -14,15 +15,15 @@ const MAX_BATCH_ROWS: usize = 256;
 /// More entries at a time gain nothing, and keep urgent work waiting.
 const MAX_BATCH_ENTRIES: usize = 1 << 27;
 
-const AFFINE_ADDITION: f64 = 6.4;
+const AFFINE_ADDITION: f64 = 7.0;
 /// The memory traffic of one on G1.
 const AFFINE_BYTES: f64 = 500.0;
-const MIXED_ADDITION: f64 = 10.0;
+const MIXED_ADDITION: f64 = 10.5;
 const FULL_ADDITION: f64 = 15.0;
 /// What each thread pays for a round, whatever its share: an inversion, mostly.
-const ROUND: f64 = 60.0;
+const ROUND: f64 = 40.0;
 /// Sorting, for each entry on G1.
-const SORT: f64 = 0.7;
+const SORT: f64 = 0.4;
 /// The threads that keep one processor's multipliers busy.
 const BUSY_THREADS: usize = 256;
 
@@ -38,12 +39,12 @@ pub enum Rows {
 impl Rows {
     pub fn digits(vectors: usize) -> impl Iterator<Item = Self> {
         let fewest = SCALAR_BITS.div_ceil(MAX_BUCKET_BITS + 1);
-        (fewest..=SCALAR_BITS.div_ceil(BIN_BITS + 1))
+        (fewest..=SCALAR_BITS.div_ceil(BIN_BUCKET_BITS + 1))
             .map(move |windows| Self::Digits { windows, vectors })
     }
 
     pub fn patterns(witnesses: usize) -> impl Iterator<Item = Self> {
-        (witnesses.max(BIN_BITS)..=MAX_BUCKET_BITS)
+        (witnesses.max(BIN_BUCKET_BITS)..=MAX_BUCKET_BITS)
             .map(move |bits| Self::Patterns { witnesses, stripe_bits: bits - witnesses })
     }
 
@@ -94,6 +95,7 @@ pub struct Plan {
     pub rows: Rows,
     pub rounds: usize,
     pub batch_rows: usize,
+    pub tiling: Tiling,
 }
 
 /// The cost of an affine addition here. They move much memory, which most cards cannot afford.
@@ -135,7 +137,9 @@ impl Plan {
         let rounds = tweaks.rounds.map_or(0..=MAX_ROUNDS, |rounds| rounds..=rounds);
         (choices.filter(is_allowed))
             .flat_map(|rows| {
-                rounds.clone().filter_map(move |rounds| Self::fit(load, rows, rounds, memory))
+                rounds
+                    .clone()
+                    .filter_map(move |rounds| Self::fit(device, load, rows, rounds, memory))
             })
             .map(|plan| (plan.cost(device), plan))
             .min_by(|a, b| a.0.total_cmp(&b.0))
@@ -144,8 +148,9 @@ impl Plan {
     }
 
     /// With as many rows at a time as fit, in batches of equal size.
-    fn fit(load: Load, rows: Rows, rounds: usize, memory: usize) -> Option<Self> {
-        let plan = |batch_rows| Self { load, rows, rounds, batch_rows };
+    fn fit(device: &Device, load: Load, rows: Rows, rounds: usize, memory: usize) -> Option<Self> {
+        let tiling = Tiling::new(device, load, rows);
+        let plan = |batch_rows| Self { load, rows, rounds, batch_rows, tiling };
         let row_size = load.len.max(8 << rows.bucket_bits());
         let most = (MAX_BATCH_ENTRIES / row_size)
             .min(memory / Layout::bytes(&plan(1)))
