@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cuzk_pce::filecoin::{Kind, Request};
@@ -96,7 +96,7 @@ impl RequestFlags {
 pub fn vanilla_proofs(contents: Vec<u8>) -> Result<Vec<Vec<u8>>> {
     // An entry holds lengths of 8 bytes, and so zero bytes, which JSON cannot hold.
     let text = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&contents);
-    ensure!(!text.starts_with(b"\xff\xfe[\0"), "the file is UTF-16; save it as UTF-8");
+
     if text.contains(&0) {
         return Ok(vec![contents]);
     }

@@ -63,7 +63,7 @@ pub(super) fn run(config: &Config, out: &Output) -> Result<()> {
     let writable = files::create_dir(&cache).and_then(|()| Ok(tempfile::tempfile_in(&cache)?));
     let finding = writable.map(|_| (Verdict::Ok, cache.display().to_string()));
     say("cache", finding.unwrap_or_else(failed))?;
-    let present: Vec<_> = CircuitId::ALL.into_iter().filter(|&id| store.is_present(id)).collect();
+    let present = store.present();
     if present.is_empty() {
         let dir = store.dir().display();
         say("keys", (Verdict::Note, format!("none in {dir}: `cuzk params fetch` downloads them")))?;

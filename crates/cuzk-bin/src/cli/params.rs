@@ -146,14 +146,15 @@ pub(super) fn run(command: &Command, config: &Config, dir_named: bool, out: &Out
 }
 
 fn check(store: &Store, item: Item) -> Result<String> {
-    let origin = |official| if official { "Filecoin's" } else { "not Filecoin's, but well-formed" };
+    let origin =
+        |official| if official { "Filecoin's" } else { "unofficial, so only its shape is checked" };
     let Item::Key(circuit) = item else {
         store.srs()?;
         return Ok(origin(store.audit(ParamFile::srs())?).to_owned());
     };
     let (key, official) = store.open(circuit)?;
     if official {
-        store.audit_official(circuit)?;
+        store.audit_official(circuit, &|| ())?;
     }
     Ok(format!("{}; {}", origin(official), advice(circuit, key.quotient())))
 }

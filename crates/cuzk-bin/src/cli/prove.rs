@@ -20,8 +20,8 @@ use crate::params::Store;
 use crate::prover::{Prover, options};
 use crate::request_file::{self, RequestFlags};
 
-/// How many requests are under way at once, for each device or daemon: enough to keep it busy.
-const IN_FLIGHT: usize = 4;
+/// How many requests are under way at once: enough partitions to keep several devices busy.
+const IN_FLIGHT: usize = 8;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -105,8 +105,8 @@ pub(super) async fn run(args: &Args, config: &Config, out: &Output) -> Result<()
         out.result(text, json!({ "file": name, "seconds": seconds, "proof": hex, "out": target }))
     };
 
-    let (count, width) = (groups.len(), IN_FLIGHT * config.gpus.devices.len().max(1));
-    let mut answers = stream::iter(groups.into_iter().zip(targets)).map(answer).buffered(width);
+    let count = groups.len();
+    let mut answers = stream::iter(groups.into_iter().zip(targets)).map(answer).buffered(IN_FLIGHT);
     let mut failed = 0;
     while let Some(answer) = answers.next().await {
         match answer {

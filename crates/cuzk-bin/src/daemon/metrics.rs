@@ -111,6 +111,7 @@ impl Metrics {
             ("running_jobs", "Jobs under way.", running),
             ("gpu_workers", "Workers, over all devices.", now.gpu_workers.len() as u64),
             ("queued_bytes", "Request bytes of unfinished jobs.", now.queued_bytes),
+            ("damaged_keys", "Keys whose digest is wrong.", now.damaged_keys.len() as u64),
             ("memory_budget_bytes", "The engine's host memory.", now.memory.total_bytes),
             ("memory_used_bytes", "How much of it is spoken for.", now.memory.used_bytes),
         ] {
@@ -128,10 +129,6 @@ impl Metrics {
             ready.with_label_values(&gpu).set((device.health == "ready").into());
             faults.with_label_values(&gpu).set(device.faults as i64);
             memory.with_label_values(&gpu).set(device.memory_used_bytes as i64);
-        }
-        let damaged = by("key_damaged", "1 if the key's digest is wrong.", "circuit")?;
-        for key in &now.allocations.srs {
-            damaged.with_label_values(&[&key.circuit_id]).set(key.damaged.into());
         }
         let families = [self.registry.gather(), gauges.gather()].concat();
         Ok(TextEncoder::new().encode_to_string(&families)?)

@@ -1,6 +1,7 @@
 //! `cuzk serve`: the gRPC service, the status pages, and an orderly end.
 
 mod activation;
+mod authority;
 mod content;
 mod grpc;
 mod http;
@@ -138,6 +139,7 @@ impl Sockets {
         // wait in systemd's socket for the next process.
         let (connections, incoming) = tokio::sync::mpsc::channel(1);
         let listener = self.grpc;
+        let plain_unix = matches!(listener.address(), Address::Unix(_)) && config.tls.is_none();
         let accept = async {
             let closing = async {
                 daemon.draining.cancelled().await;
@@ -149,7 +151,12 @@ impl Sockets {
             };
             let accepting = async {
                 while let Ok(slot) = connections.reserve().await {
-                    slot.send(std::io::Result::Ok(listener.next().await));
+                    let next = listener.next().await;
+                    slot.send(std::io::Result::Ok(if plain_unix {
+                        authority::mend(next)
+                    } else {
+                        next
+                    }));
                 }
             };
             tokio::select! {
@@ -211,9 +218,9 @@ pub async fn run(config: Config) -> Result<()> {
     engine_config.memory.total_budget.0 = Some(budget - queued);
     let store = Store::new(&config.srs, Progress::hidden());
     let wanted = upkeep::wanted_keys(&config, &store);
-    let prover = Arc::new(Prover::start(&engine_config, store.clone(), &wanted, false).await?);
+    let prover = Arc::new(Prover::start(&engine_config, store, &wanted, false).await?);
     info!(memory = %Size(budget), max_queued = %Size(queued), "started");
-    let _upkeep = upkeep::keys(&prover, &config, &store);
+    let _upkeep = upkeep::keys(&prover, &config);
 
     let (stop, (lost, reason)) = (CancellationToken::new(), std::sync::mpsc::channel());
     prover.engine().on_devices_lost({

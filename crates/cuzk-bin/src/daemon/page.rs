@@ -42,6 +42,9 @@ pub(super) fn render(now: &Report, timeline: &Timeline) -> String {
         _ => timeline.svg(),
     };
 
+    let damaged = |circuit| format!("<p><b>The key of {circuit} has the wrong digest.</b></p>");
+    let damaged: String = now.damaged_keys.iter().map(damaged).collect();
+
     let queues = now.queues.iter().map(|queue| {
         [queue.proof_kind.to_owned(), queue.pending.to_string(), queue.in_progress.to_string()]
     });
@@ -59,9 +62,8 @@ pub(super) fn render(now: &Report, timeline: &Timeline) -> String {
         ]
     });
     let keys = now.allocations.srs.iter().map(|key| {
-        let damaged = if key.damaged { " <b>damaged</b>" } else { "" };
         [
-            format!("{}{damaged}", key.circuit_id),
+            key.circuit_id.clone(),
             if key.prepared { "yes" } else { "no" }.to_owned(),
             Size(key.bytes).to_string(),
             Size(key.device_bytes).to_string(),
@@ -82,7 +84,7 @@ pub(super) fn render(now: &Report, timeline: &Timeline) -> String {
         HEAD,
         &format!("<h1>cuzk</h1><p>{state}, up {uptime}: {done} proved, {failed} failed.\n"),
         "<a href=status>JSON</a> <a href=metrics>metrics</a> <a href=timeline.json>trace</a></p>",
-        &format!("<section><h2>Timeline</h2>{picture}</section>\n<div>"),
+        &format!("{damaged}<section><h2>Timeline</h2>{picture}</section>\n<div>"),
         &table("Queue", ["Kind", "Waiting", "Running"], queues),
         &table("Host memory", ["What", "In use"], memory.into_iter()),
         &table("Devices", ["Device", "State", "Memory", "Faults"], devices),

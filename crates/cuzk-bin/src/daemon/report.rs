@@ -26,6 +26,7 @@ pub(super) struct Report {
     pub queued_bytes: u64,
     pub queues: Vec<Queue>,
     pub devices: Vec<Device>,
+    pub damaged_keys: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -88,7 +89,6 @@ pub(super) struct Allocation {
     pub host_bytes: u64,
     pub jobs: usize,
     pub prepared: bool,
-    pub damaged: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -172,6 +172,7 @@ impl Report {
             queued_bytes: unfinished.iter().map(|(_, bytes)| bytes).sum(),
             queues,
             devices: now.devices.iter().map(device).collect(),
+            damaged_keys: daemon.prover.damaged_keys().iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -244,7 +245,6 @@ fn allocations(daemon: &Daemon, now: &Snapshot) -> Allocations {
             host_bytes: places().map(|place| place.host).sum(),
             jobs: key.jobs(),
             prepared: key.proving.is_prepared(),
-            damaged: key.damage().is_some(),
         };
         let bytes = key.proving.circuit().bytes() as u64;
         all.pce.push(Allocation { bytes, device_bytes: 0, host_bytes: bytes, ..entry.clone() });

@@ -7,14 +7,14 @@ use std::time::Duration;
 use cuzk_pce::filecoin::{CircuitId, Kind};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::Daemon;
 use crate::config::Config;
-use crate::params::Store;
+use crate::params::{Stamp, Store};
 use crate::prover::Prover;
 
-/// How often files that were missing or damaged are looked at again.
+/// How often key files are looked at again.
 const RECHECK: Duration = Duration::from_secs(5);
 
 pub(super) async fn expire_results(daemon: Arc<Daemon>) {
@@ -27,62 +27,127 @@ pub(super) async fn expire_results(daemon: Arc<Daemon>) {
 /// Every WinningPoSt key that is present, since that proof cannot wait for a disk; then those
 /// that the configuration names.
 pub(super) fn wanted_keys(config: &Config, store: &Store) -> Vec<CircuitId> {
-    let winning = |id: &CircuitId| id.kind == Kind::WinningPost && store.is_present(*id);
-    let named = config.srs.preload.iter().map(|named| named.0);
-    CircuitId::ALL.into_iter().filter(winning).chain(named).collect()
+    let winning = store.present().into_iter().filter(|id| id.kind == Kind::WinningPost);
+    winning.chain(config.srs.preload.iter().map(|named| named.0)).collect()
 }
 
 /// Starts the tasks that look after keys. They end when the set is dropped.
-pub(super) fn keys(prover: &Arc<Prover>, config: &Config, store: &Store) -> JoinSet<()> {
-    survey(store);
-    let mut tasks = JoinSet::new();
-    tasks.spawn(preload(prover.clone(), config.clone(), store.clone()));
-    tasks.spawn(audit(prover.clone()));
+pub(super) fn keys(prover: &Arc<Prover>, config: &Config) -> JoinSet<()> {
+    survey(prover.store());
+    let (mut tasks, prover, config) = (JoinSet::new(), prover.clone(), config.clone());
+    let (started, ready) = tokio::sync::oneshot::channel();
+    tasks.spawn(audit(prover.clone(), ready));
+    tasks.spawn(async move {
+        let mut tried = HashMap::new();
+        preload(&prover, &config, &mut tried).await;
+        let _ = started.send(());
+        loop {
+            sleep(RECHECK).await;
+            preload(&prover, &config, &mut tried).await;
+        }
+    });
     tasks
 }
 
 /// Says which keys are there, and what is wrong with any that can be seen without hashing it.
 fn survey(store: &Store) {
-    let present: Vec<_> = CircuitId::ALL.into_iter().filter(|&id| store.is_present(id)).collect();
+    let present = store.present();
     if present.is_empty() {
         warn!("no keys in {} yet: `cuzk params fetch` downloads them", store.dir().display());
     }
     for circuit in present {
         match store.admit(circuit) {
-            Ok(_) => info!(%circuit, "found a key"),
+            Ok(admitted) => info!(%circuit, official = admitted.official, "found a key"),
             Err(error) => warn!(%circuit, "{error:#}"),
         }
     }
 }
 
-/// Loads each wanted key once, as soon as its files allow.
-async fn preload(prover: Arc<Prover>, config: Config, store: Store) {
-    let mut tried: HashMap<CircuitId, Result<(), String>> = HashMap::new();
+/// Loads each wanted key that has never loaded. A failure is logged when it is a new one.
+async fn preload(
+    prover: &Prover,
+    config: &Config,
+    tried: &mut HashMap<CircuitId, Result<(), String>>,
+) {
+    for circuit in wanted_keys(config, prover.store()) {
+        if tried.get(&circuit) == Some(&Ok(())) {
+            continue;
+        }
+        let result = prover.preload(circuit).await.map(drop).map_err(|why| format!("{why:#}"));
+        match &result {
+            _ if tried.get(&circuit) == Some(&result) => {}
+            Ok(()) => info!(%circuit, "loaded the key"),
+            Err(why) => warn!(%circuit, "cannot load the key yet: {why}"),
+        }
+        tried.insert(circuit, result);
+    }
+}
+
+/// When a file is due to be hashed: once it has stopped changing, and once for each version.
+#[derive(Default)]
+struct Watch {
+    seen: Option<Stamp>,
+    hashed: Option<Stamp>,
+}
+
+impl Watch {
+    fn is_due(&mut self, now: Option<Stamp>) -> bool {
+        let due = now.is_some() && self.seen == now && self.hashed != now;
+        if due {
+            self.hashed = now.clone();
+        }
+        self.seen = now;
+        due
+    }
+}
+
+/// Compares each official key with the manifest, using the disk only while no job might want it.
+async fn audit(prover: Arc<Prover>, preloaded: tokio::sync::oneshot::Receiver<()>) {
+    let _ = preloaded.await;
+    let (store, mut watches) = (prover.store(), HashMap::<_, Watch>::new());
     loop {
-        for circuit in wanted_keys(&config, &store) {
-            if tried.get(&circuit) == Some(&Ok(())) {
+        for circuit in store.present() {
+            let watch = watches.entry(circuit).or_default();
+            if !watch.is_due(Stamp::of(&store.path(circuit.params_file())).ok()) {
                 continue;
             }
-            let result = prover.preload(circuit).await.map(drop).map_err(|why| format!("{why:#}"));
-            match &result {
-                _ if tried.get(&circuit) == Some(&result) => {}
-                Ok(()) => info!(%circuit, "loaded the key"),
-                Err(why) => warn!(%circuit, "cannot load the key yet: {why}"),
+            if !store.verifying_key(circuit).is_ok_and(|admitted| admitted.official) {
+                // A test key has no digest to compare with; but the `.vk` may yet be replaced.
+                watch.hashed = None;
+                continue;
             }
-            tried.insert(circuit, result);
+            let worker = prover.clone();
+            let hashed = tokio::task::spawn_blocking(move || {
+                worker.store().audit_official(circuit, &|| {
+                    while worker.is_busy() {
+                        std::thread::sleep(Duration::from_millis(100));
+                    }
+                })
+            });
+            let damage = hashed.await.ok().and_then(Result::err).map(|why| format!("{why:#}"));
+            match &damage {
+                Some(why) => error!(%circuit, "{why}"),
+                None => info!(%circuit, "the key's digest is right"),
+            }
+            prover.set_damage(circuit, damage);
         }
         sleep(RECHECK).await;
     }
 }
 
-/// Hashes each open key's file, one at a time, unless its digest is remembered.
-async fn audit(prover: Arc<Prover>) {
-    loop {
-        sleep(RECHECK).await;
-        // A key's first proof has read the file, so this pass takes no disk time from it.
-        for key in prover.keys().into_iter().filter(|key| key.has_settled()) {
-            let prover = prover.clone();
-            let _ = tokio::task::spawn_blocking(move || key.audit(prover.store())).await;
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_hashed_once_it_has_stopped_growing_and_again_when_repaired() {
+        let (file, mut watch) = (tempfile::NamedTempFile::new().unwrap(), Watch::default());
+        let due = ["a", "ab", "", "", "abc", "", ""].map(|contents| {
+            if !contents.is_empty() {
+                std::fs::write(&file, contents).unwrap();
+            }
+            watch.is_due(Stamp::of(file.path()).ok())
+        });
+        assert_eq!(due, [false, false, true, false, false, true, false]);
     }
 }

@@ -21,6 +21,15 @@ pub fn digest(input: impl Read) -> io::Result<String> {
     Ok(hex::encode(&state.finalize().as_bytes()[..16]))
 }
 
+struct Pausing<'a, R>(R, &'a dyn Fn());
+
+impl<R: Read> Read for Pausing<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.1();
+        self.0.read(buffer)
+    }
+}
+
 /// What changes whenever a file is written or replaced.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp(String);
@@ -46,21 +55,21 @@ impl Digests {
     }
 
     /// The digest of the file, if it was taken since the file last changed.
-    pub fn remembered(&self, path: &Path) -> Option<String> {
+    fn remembered(&self, path: &Path) -> Option<String> {
         let text = fs::read_to_string(self.record_path(path).ok()?).ok()?;
         let digest = text.lines().nth(2)?;
         (text == record(&Stamp::of(path).ok()?, digest)).then(|| digest.to_owned())
     }
 
-    /// The digest of the file, which is read only if need be.
-    pub fn of(&self, path: &Path, progress: &Progress) -> Result<String> {
+    /// The digest of the file, which is read only if need be. `pause` is called before each read.
+    pub fn of(&self, path: &Path, progress: &Progress, pause: &dyn Fn()) -> Result<String> {
         if let Some(digest) = self.remembered(path) {
             return Ok(digest);
         }
         let read = || {
             let (stamp, file) = (Stamp::of(path)?, File::open(path)?);
             let bar = progress.bytes("hashing", file.metadata()?.len());
-            io::Result::Ok((stamp, digest(bar.wrap_read(file))?))
+            io::Result::Ok((stamp, digest(Pausing(bar.wrap_read(file), pause))?))
         };
         let (stamp, digest) = read().with_context(|| format!("cannot read {}", path.display()))?;
         self.remember(path, &stamp, &digest);
@@ -100,8 +109,9 @@ mod tests {
         assert_eq!(digests.remembered(&file), None);
         // The start of RFC 7693's example.
         let expected = "ba80a53f981c4d0d6a2797b69f12f6e9";
-        assert_eq!(digests.of(&file, &Progress::hidden()).unwrap(), expected);
-        assert_eq!(digests.remembered(&file).as_deref(), Some(expected));
+        assert_eq!(digests.of(&file, &Progress::hidden(), &|| ()).unwrap(), expected);
+        let (restarted, unread) = (Digests::new(dir.path()), || panic!("the file was read again"));
+        assert_eq!(restarted.of(&file, &Progress::hidden(), &unread).unwrap(), expected);
 
         let record = digests.record_path(&file).unwrap();
         let sound = fs::read_to_string(&record).unwrap();

@@ -61,7 +61,11 @@ fn complete(url: &str, file: &mut File, progress: &Progress) -> Result<()> {
 
 fn attempt(url: &str, file: &mut File, progress: &Progress) -> Result<()> {
     let mut have = file.metadata()?.len();
-    let request = ureq::get(url).header(RANGE, format!("bytes={have}-")).config();
+    let request = ureq::get(url).header(RANGE, format!("bytes={have}-"));
+    // A proxy from the environment cannot reach this machine's loopback.
+    let is_local =
+        matches!(request.uri_ref().and_then(|uri| uri.host()), Some("localhost" | "127.0.0.1"));
+    let request = if is_local { request.config().proxy(None) } else { request.config() };
     let request = request.http_status_as_error(false).timeout_global(Some(ATTEMPT)).build();
     let response = request.call()?;
     match response.status() {

@@ -89,6 +89,11 @@ impl Store {
         self.path(circuit.params_file()).exists()
     }
 
+    /// The circuits that have such a file.
+    pub(crate) fn present(&self) -> Vec<CircuitId> {
+        CircuitId::ALL.into_iter().filter(|&circuit| self.is_present(circuit)).collect()
+    }
+
     /// Changes whenever one of the circuit's files does.
     pub(crate) fn stamps(&self, circuit: CircuitId) -> [Option<Stamp>; 3] {
         let [params, vk] = [circuit.params_file(), circuit.vk_file()].map(|file| self.path(file));
@@ -149,14 +154,15 @@ impl Store {
 
     /// Whether `file` has the manifest's digest; an error if it has not and must. The file is
     /// hashed unless that was done since it last changed.
-    pub fn audit(&self, file: ParamFile) -> Result<bool> {
-        self.judge(file, &self.digests.of(&self.path(file), &self.progress)?)
+    pub(crate) fn audit(&self, file: ParamFile) -> Result<bool> {
+        self.judge(file, &self.digests.of(&self.path(file), &self.progress, &|| ())?)
     }
 
     /// Hashes the proving key of a circuit whose `.vk` is Filecoin's, which it must then be too.
-    pub(crate) fn audit_official(&self, circuit: CircuitId) -> Result<()> {
+    /// `pause` is called before each read.
+    pub(crate) fn audit_official(&self, circuit: CircuitId, pause: &dyn Fn()) -> Result<()> {
         let file = circuit.params_file();
-        let found = self.digests.of(&self.path(file), &self.progress)?;
+        let found = self.digests.of(&self.path(file), &self.progress, pause)?;
         ensure!(
             found == file.digest,
             "{} is damaged: its digest is {found}, and the manifest has {}. \
@@ -170,7 +176,7 @@ impl Store {
     /// Downloads `file` unless it is there and right, and says whether it did.
     pub(crate) fn fetch(&self, file: ParamFile, gateway: &str) -> Result<bool> {
         let path = self.path(file);
-        if path.exists() && self.digests.of(&path, &self.progress)? == file.digest {
+        if path.exists() && self.digests.of(&path, &self.progress, &|| ())? == file.digest {
             return Ok(false);
         }
         files::create_dir(self.dir())?;
@@ -240,4 +246,24 @@ fn while_caching<T>(file: &Path, work: impl FnOnce() -> T) -> T {
         let _working = working;
         work()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_with_another_digest_is_named_with_its_remedy() {
+        let (dir, circuit) = (tempfile::tempdir().unwrap(), "snap-32g".parse().unwrap());
+        let here = Some(dir.path().to_owned());
+        let settings =
+            config::Srs { param_cache: here.clone(), cache_dir: here, ..Default::default() };
+        let store = Store::new(&settings, Progress::hidden());
+        let file = CircuitId::params_file(circuit);
+        std::fs::write(store.path(file), "abc").unwrap();
+        let error = store.audit_official(circuit, &|| ()).unwrap_err().to_string();
+        for part in [file.name, file.digest, "ba80a53f", "cuzk params fetch snap-32g"] {
+            assert!(error.contains(part), "{error}");
+        }
+    }
 }

@@ -1,8 +1,8 @@
 //! The keys that are open. One is opened again when its files change.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use cuzk_gpu::ProvingKey;
@@ -10,7 +10,7 @@ use cuzk_gpu::key::Quotient;
 use cuzk_pce::filecoin::{CircuitId, Kind, ParamFile, Srs};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use crate::params::{Stamp, Store};
 
@@ -18,13 +18,11 @@ use crate::params::{Stamp, Store};
 pub(crate) struct Key {
     pub circuit: CircuitId,
     pub proving: Arc<ProvingKey>,
-    /// Set once the engine has been asked to load it ahead of need.
-    pub(super) preloaded: OnceCell<()>,
-    official: bool,
+    /// Set once the engine holds it for good.
+    pub(super) reserved: OnceCell<()>,
+
     stamps: [Option<Stamp>; 3],
     jobs: AtomicUsize,
-    used: AtomicBool,
-    damage: OnceLock<Option<String>>,
 }
 
 /// Counts a job as using a key.
@@ -33,7 +31,6 @@ pub(super) struct InUse<'a>(&'a Key);
 impl Drop for InUse<'_> {
     fn drop(&mut self) {
         self.0.jobs.fetch_sub(1, Ordering::Relaxed);
-        self.0.used.store(true, Ordering::Relaxed);
     }
 }
 
@@ -46,28 +43,6 @@ impl Key {
     /// How many unfinished jobs use it.
     pub fn jobs(&self) -> usize {
         self.jobs.load(Ordering::Relaxed)
-    }
-
-    /// Whether the first reading of its file is over.
-    pub fn has_settled(&self) -> bool {
-        self.preloaded.initialized() || self.used.load(Ordering::Relaxed)
-    }
-
-    /// Compares the file's digest with the manifest's, once. A test key has none to compare with.
-    pub fn audit(&self, store: &Store) {
-        self.damage.get_or_init(|| {
-            let checked = self.official.then(|| store.audit_official(self.circuit))?;
-            checked
-                .inspect(|()| info!(circuit = %self.circuit, "the key's digest is right"))
-                .map_err(|why| format!("{why:#}"))
-                .inspect_err(|why| error!(circuit = %self.circuit, "{why}"))
-                .err()
-        });
-    }
-
-    /// What the audit found wrong.
-    pub fn damage(&self) -> Option<&str> {
-        self.damage.get()?.as_deref()
     }
 }
 
@@ -99,13 +74,20 @@ impl Keys {
     }
 
     fn refresh(&self, circuit: CircuitId) -> Result<Arc<Key>> {
-        let stamps = self.store.stamps(circuit);
-        if let Some(key) = self.find(circuit).filter(|key| key.stamps == stamps) {
+        let (stamps, old) = (self.store.stamps(circuit), self.find(circuit));
+        if let Some(key) = old.clone().filter(|key| key.stamps == stamps) {
             return Ok(key);
         }
         // In the global pool this could wait behind the opening of a larger key.
         let pool = rayon::ThreadPoolBuilder::new().build()?;
-        let (proving, official) = pool.install(|| self.store.open(circuit))?;
+        let (proving, official) = match (pool.install(|| self.store.open(circuit)), old) {
+            // A file that is being downloaded again must not cost a proof that the open one gives.
+            (Err(error), Some(old)) => {
+                warn!(%circuit, "keeping the key that is open: {error:#}");
+                return Ok(old);
+            }
+            (opened, _) => opened?,
+        };
         match proving.quotient() {
             rejected @ Quotient::Rejected(_) => warn!(%circuit, "{rejected}"),
             quotient => info!(%circuit, official, "opened the key: {}", advice(circuit, quotient)),
@@ -113,12 +95,9 @@ impl Keys {
         let key = Arc::new(Key {
             circuit,
             proving,
-            preloaded: OnceCell::new(),
-            official,
+            reserved: OnceCell::new(),
             stamps,
             jobs: AtomicUsize::new(0),
-            used: AtomicBool::new(false),
-            damage: OnceLock::new(),
         });
         let replaced = self.open.lock().insert(circuit, key.clone());
         self.stale.lock().extend(replaced);

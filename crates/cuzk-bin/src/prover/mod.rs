@@ -5,6 +5,7 @@ mod keys;
 mod kind;
 mod verify;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,6 +19,7 @@ pub use devices::{Devices, ram_budget};
 pub(crate) use keys::advice;
 pub(crate) use kind::class;
 pub use kind::{kind_name, options};
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::spawn_blocking;
@@ -131,6 +133,8 @@ pub struct Prover {
     engine: Arc<Engine>,
     keys: Arc<Keys>,
     lanes: Vec<Lane>,
+    /// The keys whose digests are wrong, with what was found.
+    damage: Mutex<BTreeMap<CircuitId, String>>,
 }
 
 impl Prover {
@@ -151,7 +155,7 @@ impl Prover {
         let devices = spawn_blocking(move || Devices::open(&config, cpu_will_do)).await??;
         let engine = Arc::new(Engine::new(devices.backends, devices.settings)?);
         let lanes = Class::ALL.into_iter().map(Lane::new).collect::<Result<_>>()?;
-        Ok(Self { engine, keys, lanes })
+        Ok(Self { engine, keys, lanes, damage: Mutex::default() })
     }
 
     /// The engine, for its state and its timeline.
@@ -166,6 +170,23 @@ impl Prover {
 
     pub(crate) fn keys(&self) -> Vec<Arc<Key>> {
         self.keys.all()
+    }
+
+    /// Whether any job holds a key.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.keys().iter().any(|key| key.jobs() > 0)
+    }
+
+    /// Notes what hashing found wrong with a key. The key stays in use, since every proof is
+    /// verified; the finding goes with each failure.
+    pub(crate) fn set_damage(&self, circuit: CircuitId, found: Option<String>) {
+        let mut damage = self.damage.lock();
+        damage.remove(&circuit);
+        damage.extend(found.map(|found| (circuit, found)));
+    }
+
+    pub(crate) fn damaged_keys(&self) -> Vec<CircuitId> {
+        self.damage.lock().keys().copied().collect()
     }
 
     fn lane(&self, kind: Kind) -> &Lane {
@@ -212,7 +233,7 @@ impl Prover {
         let (reply, answer) = oneshot::channel();
         let job = Job { statement: statement.clone(), key: key.proving.clone() };
         let _ticket = self.engine.submit_with(job, options, |result| drop(reply.send(result)))?;
-        let proved = answer.await?.map_err(|error| match key.damage() {
+        let proved = answer.await?.map_err(|error| match self.damage.lock().get(&circuit) {
             Some(damage) => anyhow::anyhow!("{error}; {damage}"),
             None => error.into(),
         })?;
@@ -242,9 +263,12 @@ impl Prover {
         Ok(Proof { bytes, circuit, times })
     }
 
-    /// The circuit's key. Those that it or another has replaced are freed, once no job uses them.
     async fn key(&self, circuit: CircuitId) -> Result<Arc<Key>> {
-        let key = self.keys.clone().get(circuit).await?;
+        self.keys.clone().get(circuit).await.inspect(|_| self.free_stale_keys())
+    }
+
+    /// Frees, in the background, the keys that were replaced or closed and that no job uses.
+    fn free_stale_keys(&self) {
         if !self.keys.stale.lock().is_empty() {
             let (keys, engine) = (self.keys.clone(), self.engine.clone());
             spawn_blocking(move || {
@@ -253,7 +277,6 @@ impl Prover {
                 keys.stale.lock().extend(stale);
             });
         }
-        Ok(key)
     }
 
     /// Has the engine load `key` and keep it: for good, if it is for WinningPoSt.
@@ -264,8 +287,8 @@ impl Prover {
             Ok(spawn_blocking(move || engine.preload(&proving, kind_name(kind), keep)).await??)
         };
         match keep {
-            Keep::Reserved => key.preloaded.get_or_try_init(load).await.copied(),
-            Keep::Cached => load().await.map(|()| drop(key.preloaded.set(()))),
+            Keep::Reserved => key.reserved.get_or_try_init(load).await.copied(),
+            Keep::Cached => load().await,
         }
     }
 
@@ -287,6 +310,7 @@ impl Prover {
         let engine = self.engine.clone();
         spawn_blocking(move || engine.evict(&key.proving)).await??;
         self.keys.close(circuit);
+        self.free_stale_keys();
         Ok(Some(freed))
     }
 }

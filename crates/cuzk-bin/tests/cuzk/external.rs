@@ -38,6 +38,12 @@ async fn grpcurl_proves_through_both_kinds_of_socket() {
         };
         assert_says(&grpcurl(&[], "list"), "cuzk.v1.ProvingEngine");
         assert_says(&grpcurl(&[], "grpc.health.v1.Health/Check"), "\"SERVING\"");
+        if listen.is_empty() {
+            // As older Go clients, and as Python's, name a socket.
+            for authority in ["/run/curio/cuzk.sock", "run%2Fcurio%2Fcuzk.sock"] {
+                assert_says(&grpcurl(&["-authority", authority], "list"), "cuzk.v1.ProvingEngine");
+            }
+        }
         let answer = grpcurl(&["-d", "@"], "cuzk.v1.ProvingEngine/Prove");
         let result = &serde_json::from_str::<Value>(&answer).unwrap()["result"];
         assert_eq!((&result["status"], &result["jobId"]), (&json!("COMPLETED"), &json!("from-go")));

@@ -1,7 +1,7 @@
 //! A job's identity, its cancellation, its limits and its end.
 
-use cuzk_bin::proto::SubmitProofRequest;
 use cuzk_bin::proto::await_proof_response::Status;
+use cuzk_bin::proto::{ProveRequest, SubmitProofRequest};
 use cuzk_pce::filecoin::{Kind, Request};
 use tonic::Code;
 
@@ -55,6 +55,12 @@ async fn waits_time_out_and_jobs_are_cancelled() {
     dropped.abort();
     daemon.until_metric(CANCELLED, 2.0).await;
 
+    let submit = Some(SubmitProofRequest::new("b", two.clone()));
+    let mut hurried = tonic::Request::new(ProveRequest { submit });
+    hurried.set_timeout(std::time::Duration::from_secs(1));
+    assert!(caller.0.engine().prove(hurried).await.is_err());
+    daemon.until_metric(CANCELLED, 3.0).await;
+
     // One caller's cancellation leaves the work to another who shares it.
     let (leaves, stays) = (caller.begin("c", &three), caller.begin("d", &three));
     daemon.until_metric(SHARED, 1.0).await;
@@ -64,7 +70,7 @@ async fn waits_time_out_and_jobs_are_cancelled() {
     release();
     assert_proves(&three, &stays.await.unwrap().unwrap());
     assert_proves(&one, &caller.wait("a", 0).await.unwrap());
-    assert_eq!(daemon.metric(CANCELLED), 2.0);
+    assert_eq!(daemon.metric(CANCELLED), 3.0);
 }
 
 #[tokio::test]
@@ -103,6 +109,11 @@ async fn a_failure_is_not_replayed_and_a_repaired_key_is_noticed() {
     failure("damaged").await;
     home.install(WINDOW);
     assert_proves(&request, &caller.prove("again", &request).await);
+
+    // The open key serves on while its file is being downloaded again.
+    home.replace_key(WINDOW, |bytes| bytes[..1000].to_vec());
+    let other = sample(WINDOW, 2);
+    assert_proves(&other, &caller.prove("again", &other).await);
 }
 
 #[tokio::test]
