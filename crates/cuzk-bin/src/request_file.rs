@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cuzk_pce::filecoin::{Kind, Request};
@@ -82,6 +82,11 @@ impl RequestFlags {
         for path in group {
             let contents = files::read(path)?;
             if self.kind == Kind::PoRep {
+                ensure!(
+                    !contents.trim_ascii_start().starts_with(b"[\""),
+                    "{} is a list of vanilla proofs: pass --type snap, wpost or winning",
+                    path.display()
+                );
                 request.vanilla_proof = contents;
             } else {
                 let entries = vanilla_proofs(contents).with_context(|| path.display().to_string());

@@ -55,8 +55,9 @@ pub(super) fn run(args: &Args, config: &Config, out: &Output) -> Result<()> {
 }
 
 /// Has `filecoin-proofs-api` check a proof with the keys in `dir`. That library reads one
-/// directory for the life of a process, so it gets a process of its own.
-pub(crate) fn verify_with_filecoin(dir: &Path, request: &Request, proof: &[u8]) -> Result<()> {
+/// directory for the life of a process, so it gets a process of its own: the running program,
+/// which must hand its `verify` command to [`main`](super::main).
+pub fn verify_with_filecoin(dir: &Path, request: &Request, proof: &[u8]) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let [input, output] = ["request", "proof"].map(|name| scratch.path().join(name));
     let flags = request_file::write(request, &input)?;

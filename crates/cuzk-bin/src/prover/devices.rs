@@ -10,19 +10,28 @@ use cuzk_gpu::cuda::{self, DriverKind, Limits};
 use tracing::{info, warn};
 
 use super::kind_name;
-use crate::config::{BackendChoice, Config};
+use crate::config::{BackendChoice, Config, Size};
 
 /// What a CUDA context and its staging buffers take, beside pinned keys.
 const HOST_BYTES_PER_GPU: u64 = 1 << 29;
 
+const MIN_BUDGET: Size = Size(128 << 20);
+
 /// The host memory that this process may use.
 pub fn ram_budget(config: &Config) -> Result<u64> {
     let most = cuzk_sched::ram_budget(config.memory.total_budget.0)?;
-    match (config.memory.total_budget.0, config.memory.safety_margin) {
+    let budget = match (config.memory.total_budget.0, config.memory.safety_margin) {
         // With no limit, `most` is nine tenths of the machine.
-        (None, Some(margin)) => Ok(most.min((most / 9 * 10).saturating_sub(margin.0))),
-        _ => Ok(most),
-    }
+        (None, Some(margin)) => most.min((most / 9 * 10).saturating_sub(margin.0)),
+        _ => most,
+    };
+    ensure!(
+        budget >= MIN_BUDGET.0,
+        "the memory budget is {}, and nothing fits in less than {MIN_BUDGET}: check the units of \
+         --ram-limit, memory.total_budget and memory.safety_margin",
+        Size(budget)
+    );
+    Ok(budget)
 }
 
 /// Opened back ends, and the engine's settings for them.

@@ -26,6 +26,7 @@ fn a_new_key_proves_a_sample_that_both_verifiers_accept() {
         "does not verify",
     );
     assert_says(&home.run(&format!("verify {input} --proof other")).unwrap_err(), "expected 192");
+    assert_says(&home.run("prove input").unwrap_err(), "pass --type");
     assert_says(&home.run(&format!("prove {input} --out input")).unwrap_err(), "overwrite");
     assert_says(&home.run(&format!("prove {input} --out no/proof")).unwrap_err(), "does not exist");
 }

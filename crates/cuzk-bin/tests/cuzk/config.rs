@@ -100,4 +100,5 @@ fn a_mistake_is_an_error_that_says_where() {
     }
     assert_says(&home.run("doctor -c absent.toml").unwrap_err(), "cannot read absent.toml");
     assert_says(&home.run("doctor --log-level loud").unwrap_err(), "loud");
+    assert_says(&home.run("doctor --ram-limit 64").unwrap_err(), "the memory budget is 64 B");
 }
