@@ -36,6 +36,7 @@ mod error;
 #[cfg(feature = "filecoin")]
 pub mod filecoin;
 pub mod packed;
+mod pages;
 mod record;
 mod spmv;
 mod store;

@@ -21,6 +21,9 @@ const OLDEST_CAPABILITY: (u32, u32) = (7, 5);
 /// What a context, the kernels' code and their stacks take, unseen by the count of allocations.
 const CONTEXT_BYTES: u64 = 768 << 20;
 
+/// What working memory leaves for witnesses and circuits: two groups of 32 GiB PoRep partitions.
+const STAGING_BYTES: usize = 3 << 30;
+
 pub struct Device {
     pub properties: Properties,
     pub tweaks: Tweaks,
@@ -91,7 +94,7 @@ impl Device {
         let budget = self.context.budget as usize;
         let share = match keep {
             Keep::Reserved => budget / 32,
-            Keep::Cached => self.unreserved_bytes().saturating_sub(budget / 8),
+            Keep::Cached => self.unreserved_bytes().saturating_sub(STAGING_BYTES.min(budget / 5)),
         };
         wanted.min(share).max(least)
     }
