@@ -27,7 +27,7 @@ using scalar_t = fr_t;
 
 namespace {
 
-template <class Work> double seconds_of(const gpu_t &gpu, Work work) {
+template <class Work> double seconds_of(const gpu_t& gpu, Work work) {
     gpu.sync();
     auto start = std::chrono::steady_clock::now();
     work();
@@ -39,7 +39,7 @@ template <class Work> bool succeeds(Work work) {
     try {
         work(select_gpu());
         return true;
-    } catch (const std::exception &error) {
+    } catch (const std::exception& error) {
         std::fprintf(stderr, "sppark: %s\n", error.what());
         return false;
     }
@@ -48,9 +48,9 @@ template <class Work> bool succeeds(Work work) {
 } // namespace
 
 // Computes the sum `runs` times, and writes the seconds of each.
-extern "C" bool sppark_peer_msm(point_t *sum, const affine_t *bases, const fr_t *scalars,
-                                size_t len, double *seconds, size_t runs) {
-    return succeeds([&](const gpu_t &gpu) {
+extern "C" bool sppark_peer_msm(point_t* sum, const affine_t* bases, const fr_t* scalars,
+                                size_t len, double* seconds, size_t runs) {
+    return succeeds([&](const gpu_t& gpu) {
         msm_t<bucket_t, point_t, affine_t, fr_t> msm{nullptr, len};
         dev_ptr_t<affine_t> resident_bases{len};
         dev_ptr_t<fr_t> resident_scalars{len};
@@ -67,9 +67,9 @@ extern "C" bool sppark_peer_msm(point_t *sum, const affine_t *bases, const fr_t 
 }
 
 // Transforms `values` `runs` times, each from the same input, and writes back the last result.
-extern "C" bool sppark_peer_ntt(fr_t *values, uint32_t log_len, bool reorders, double *seconds,
+extern "C" bool sppark_peer_ntt(fr_t* values, uint32_t log_len, bool reorders, double* seconds,
                                 size_t runs) {
-    return succeeds([&](const gpu_t &gpu) {
+    return succeeds([&](const gpu_t& gpu) {
         size_t len = size_t{1} << log_len;
         auto order = reorders ? NTT::InputOutputOrder::NN : NTT::InputOutputOrder::NR;
         dev_ptr_t<fr_t> resident{len};

@@ -1,10 +1,10 @@
 //! Times resident MSMs and NTTs step by step, for tuning kernels and the planner.
 //!
-//! Each argument is `g1:LOG`, `g2:LOG` or `ntt:LOG`. An MSM may go on with `:WINDOWS:ROUNDS:BATCH`,
-//! where `-` leaves the choice to the back end. Every MSM's result is checked.
+//! Each argument is `g1:LOG`, `g2:LOG`, `ntt:LOG` or `g1-ntt:LOG` (in runs of 2^13 points). An MSM
+//! may go on with `:WINDOWS:ROUNDS:BATCH`, where `-` leaves the choice to the back end. Every MSM's result is checked.
 
 use std::error::Error;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use blstrs::{G1Affine, G2Affine, Scalar};
 use cuzk_gpu::Backend;
@@ -97,7 +97,12 @@ fn main() -> Outcome {
         let log: Scalar = logs.par_iter().zip(&*scalars).map(|(log, scalar)| log * scalar).sum();
         let checked =
             |is_right: bool, time| if is_right { Ok(time) } else { Err("wrong sum".into()) };
-        report(job, |gate| match &job[..2] {
+        report(job, |gate| match job.split(':').next().unwrap_or_default() {
+            "g1-ntt" => {
+                let (mut points, start) = (g1[..len].to_vec(), Instant::now());
+                gpu.transform_points(&mut points, len.min(1 << 13), Direction::Forward)?;
+                Ok(start.elapsed())
+            }
             "g1" => gpu
                 .timed_msm_g1(&g1[..len], scalars, gate)
                 .map(|(sum, time)| checked(sum == G1Affine::generator() * log, time))?,

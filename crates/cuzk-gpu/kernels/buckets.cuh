@@ -68,7 +68,8 @@ template <class F> DEVICE void fold_buckets(const FoldArgs& args) {
     const u32 runs = args.bucket_bits - args.bit, item = item_index<F>();
     const u32 row = (item >> args.bit) / runs, run = (item >> args.bit) % runs;
     if (row >= args.rows) return;
-    const u32 to = (row << args.bucket_bits) + (run ? 1 << (args.bit + run) : 0) + low_bits(item, args.bit);
+    const u32 to =
+        (row << args.bucket_bits) + (run ? 1 << (args.bit + run) : 0) + low_bits(item, args.bit);
     const Xyzz<F> upper = Xyzz<F>::read(args.buckets, to + (1 << args.bit));
     if (upper.is_identity()) return;
     Xyzz<F> sum = Xyzz<F>::read(args.buckets, to);
@@ -84,7 +85,8 @@ struct EmitArgs {
 
 // Writes each folded row's total, then its sum for each bit, in blst's Jacobian coordinates.
 template <class F> DEVICE void emit_rows(const EmitArgs& args) {
-    const u32 item = item_index<F>(), row = item / (args.bucket_bits + 1), place = item % (args.bucket_bits + 1);
+    const u32 item = item_index<F>(), row = item / (args.bucket_bits + 1),
+              place = item % (args.bucket_bits + 1);
     if (row >= args.rows) return;
     const Xyzz<F> p = Xyzz<F>::read(args.buckets, (row << args.bucket_bits) + (1 << place >> 1));
     store<F>(args.out, 3 * item, p.x * square(p.zz));

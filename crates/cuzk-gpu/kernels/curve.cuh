@@ -11,8 +11,12 @@ template <class F> struct Affine {
     F x, y;
 
     static DEVICE Affine identity() { return {zero<F>(), zero<F>()}; }
-    static DEVICE Affine read(const uint4* array, size_t i) { return {load<F>(array, 2 * i), load<F>(array, 2 * i + 1)}; }
-    DEVICE void write(uint4* array, size_t i) const { store(array, 2 * i, x), store(array, 2 * i + 1, y); }
+    static DEVICE Affine read(const uint4* array, size_t i) {
+        return {load<F>(array, 2 * i), load<F>(array, 2 * i + 1)};
+    }
+    DEVICE void write(uint4* array, size_t i) const {
+        store(array, 2 * i, x), store(array, 2 * i + 1, y);
+    }
     DEVICE bool is_identity() const { return x.is_zero(); }
 };
 
@@ -23,18 +27,21 @@ template <class F> struct Xyzz {
     static DEVICE Xyzz identity() { return {zero<F>(), zero<F>(), zero<F>(), zero<F>()}; }
 
     static DEVICE Xyzz read(const uint4* array, size_t i) {
-        return {load<F>(array, 4 * i), load<F>(array, 4 * i + 1), load<F>(array, 4 * i + 2), load<F>(array, 4 * i + 3)};
+        return {load<F>(array, 4 * i), load<F>(array, 4 * i + 1), load<F>(array, 4 * i + 2),
+                load<F>(array, 4 * i + 3)};
     }
 
     DEVICE void write(uint4* array, size_t i) const {
-        store(array, 4 * i, x), store(array, 4 * i + 1, y), store(array, 4 * i + 2, zz), store(array, 4 * i + 3, zzz);
+        store(array, 4 * i, x), store(array, 4 * i + 1, y), store(array, 4 * i + 2, zz),
+            store(array, 4 * i + 3, zzz);
     }
 
     DEVICE bool is_identity() const { return zz.is_zero(); }
 
     // 6M + 3S. Rare in sums, so kept out of line.
     static DEVICE_CALL Xyzz doubled(Xyzz p) {
-        const F u = twice(p.y), v = square(u), w = u * v, s = p.x * v, xx = square(p.x), m = twice(xx) + xx;
+        const F u = twice(p.y), v = square(u), w = u * v, s = p.x * v, xx = square(p.x),
+                m = twice(xx) + xx;
         const F x = square(m) - twice(s);
         return {x, difference_of_products<F>(m, s - x, w, p.y), v * p.zz, w * p.zzz};
     }
@@ -65,7 +72,8 @@ template <class F> struct Xyzz {
     DEVICE Affine<F> to_affine() const {
         const bool is_finite = !is_identity();
         const F inverse = invert<F>(is_finite ? zzz : F(F::one()));
-        return is_finite ? Affine<F>{x * square<F>(inverse * zz), y * inverse} : Affine<F>::identity();
+        return is_finite ? Affine<F>{x * square<F>(inverse * zz), y * inverse}
+                         : Affine<F>::identity();
     }
 
   private:

@@ -61,9 +61,11 @@ struct Row {
     const u32 *low, *high;
     u32 shift, mask, half;
 
-    DEVICE Row(const Rows& rows, u32 index) : low(rows.planes), high(nullptr), shift(0), mask(~0u), half(0) {
+    DEVICE Row(const Rows& rows, u32 index)
+        : low(rows.planes), high(nullptr), shift(0), mask(~0u), half(0) {
         if (rows.windows == 0) return;
-        const u32 vector = (rows.first_row + index) / rows.windows, window = (rows.first_row + index) % rows.windows;
+        const u32 vector = (rows.first_row + index) / rows.windows,
+                  window = (rows.first_row + index) % rows.windows;
         const u32 start = window * SCALAR_BITS / rows.windows;
         const u32 width = (window + 1) * SCALAR_BITS / rows.windows - start;
         low += size_t(vector * 8 + start / 32) * rows.stride;

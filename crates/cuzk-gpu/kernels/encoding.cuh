@@ -34,7 +34,8 @@ template <class F> DEVICE void decode_points(const DecodeArgs& args) {
         words(b)[i] = words(four)[i % 12]; // 4 on G1, and 4 + 4i on G2
     }
     p.x.to(), p.y.to();
-    // The products make the two threads of an Fp2 element meet, so both have read before either writes.
+    // The products make the two threads of an Fp2 element meet, so both have read before either
+    // writes.
     const F excess = square(p.y) - square(p.x) * p.x - b;
     if (!excess.is_zero() && flags != FLAG_IDENTITY) *args.damaged = 1;
     p.write(args.points, index);

@@ -30,7 +30,8 @@ template <class F> DEVICE void generator_multiples(const MultiplesArgs& args) {
 #pragma unroll 1
     for (u32 window = 0; window < args.windows; window++) {
         const u32 start = window * args.window_bits;
-        const u32 digit = low_bits(__funnelshift_r(scalar[start / 32], scalar[start / 32 + 1], start), args.window_bits);
+        const u32 digit = low_bits(
+            __funnelshift_r(scalar[start / 32], scalar[start / 32 + 1], start), args.window_bits);
         sum.add(Affine<F>::read(args.table, (first_window + window) << args.window_bits | digit));
     }
 

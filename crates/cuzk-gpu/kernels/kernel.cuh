@@ -35,7 +35,10 @@ DEVICE u32 reverse_bits(u32 value, u32 count) { return count ? __brev(value) >> 
 // then has the other half of the sector. Turing copies at once.
 DEVICE void copy_part_async(uint4* to, const uint4* from) {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+    asm volatile(
+        "cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))),
+        "l"(from)
+        : "memory");
 #else
     *to = *from;
 #endif

@@ -33,7 +33,12 @@ enum Scale : u32 {
 };
 
 // Where the output goes.
-enum Output : u32 { OUTPUT_IN_PLACE, OUTPUT_MULTIPLIES_OTHER, OUTPUT_SUBTRACTS_FROM_OTHER, OUTPUT_NATURAL_IN_OTHER };
+enum Output : u32 {
+    OUTPUT_IN_PLACE,
+    OUTPUT_MULTIPLIES_OTHER,
+    OUTPUT_SUBTRACTS_FROM_OTHER,
+    OUTPUT_NATURAL_IN_OTHER
+};
 
 struct NttArgs {
     uint4* data;
@@ -58,8 +63,10 @@ DEVICE void transform_tile(Fr (&v)[4], const NttArgs& args) {
     u32 log_len = args.bits;
 #pragma unroll 1
     for (; log_len >= 2; log_len -= 2) {
-        const Fr even_sum = v[0] + v[2], even_difference = subtract(v[0], v[2]), odd_sum = v[1] + v[3];
-        const Fr odd_difference = multiply(args.roots.of_tile(args.sign << 30), subtract_unreduced(v[1], v[3]));
+        const Fr even_sum = v[0] + v[2], even_difference = subtract(v[0], v[2]),
+                 odd_sum = v[1] + v[3];
+        const Fr odd_difference =
+            multiply(args.roots.of_tile(args.sign << 30), subtract_unreduced(v[1], v[3]));
         const u32 log_stride = NTT_LOG_TILE - log_len, step = t >> log_stride;
         v[0] = even_sum + odd_sum;
         if (step == 0) {
@@ -68,9 +75,12 @@ DEVICE void transform_tile(Fr (&v)[4], const NttArgs& args) {
             v[3] = subtract(even_difference, odd_difference);
         } else {
             const u32 exponent = args.sign * step << (32 - log_len);
-            v[1] = multiply(args.roots.of_tile(exponent), add_unreduced(even_difference, odd_difference));
-            v[2] = multiply(args.roots.of_tile(2 * exponent), subtract_unreduced(even_sum, odd_sum));
-            v[3] = multiply(args.roots.of_tile(3 * exponent), subtract_unreduced(even_difference, odd_difference));
+            v[1] = multiply(args.roots.of_tile(exponent),
+                            add_unreduced(even_difference, odd_difference));
+            v[2] =
+                multiply(args.roots.of_tile(2 * exponent), subtract_unreduced(even_sum, odd_sum));
+            v[3] = multiply(args.roots.of_tile(3 * exponent),
+                            subtract_unreduced(even_difference, odd_difference));
         }
         if (log_len == 2) return;
 
@@ -107,7 +117,8 @@ KERNEL(ntt_pass, NTT_THREADS, 3, NttArgs) {
     const u32 shift = args.shift, bits = args.bits, log_columns = NTT_LOG_TILE - bits;
     const auto row = [&](u32 j) { return (threadIdx.x + NTT_THREADS * j) >> log_columns; };
     const auto column = [&](u32 j) {
-        const u32 number = blockIdx.x << log_columns | low_bits(threadIdx.x + NTT_THREADS * j, log_columns);
+        const u32 number =
+            blockIdx.x << log_columns | low_bits(threadIdx.x + NTT_THREADS * j, log_columns);
         // A tile's columns are neighbours in the order in which they are written.
         const bool is_reordered = args.output == OUTPUT_NATURAL_IN_OTHER && gridDim.x > 1;
         return is_reordered ? reverse_bits(number, args.log_len - bits) : number;
@@ -133,7 +144,8 @@ KERNEL(ntt_pass, NTT_THREADS, 3, NttArgs) {
 #pragma unroll
             for (u32 j = 0; j < 4; j++) {
                 const u32 exponent = args.sign * row(j) * low_bits(column(j), shift);
-                v[j] = multiply(v[j], args.roots.power(exponent << (32 - shift - bits), shift + bits));
+                v[j] =
+                    multiply(v[j], args.roots.power(exponent << (32 - shift - bits), shift + bits));
             }
         }
     }
@@ -149,7 +161,9 @@ KERNEL(ntt_pass, NTT_THREADS, 3, NttArgs) {
             store(args.other, reverse_bits(to, args.log_len), x);
         } else {
             const Fr other = load<Fr>(args.other, to);
-            store<Fr>(args.other, to, args.output == OUTPUT_MULTIPLIES_OTHER ? multiply(other, x) : subtract(other, x));
+            store<Fr>(args.other, to,
+                      args.output == OUTPUT_MULTIPLIES_OTHER ? multiply(other, x)
+                                                             : subtract(other, x));
         }
     }
 }

@@ -1,203 +1,83 @@
-// Scalar multiplications of many G1 points, for preparing a key.
+// The kernels that prepare a key: linear maps on vectors of G1 points.
 //
-// With z the curve's parameter, z²·(x, y) = (βx, −y) for a cube root of unity β. So a scalar splits
-// as k₀ + k₁·z² into two of 128 bits, which share their doublings: about 1400 products in all.
-#include "curve.cuh"
+// Threads past the end of the work go through the motions, as inversions need whole warps.
+#include "multiply.cuh"
 
-using Point = Affine<Fp>;
-using u128 = unsigned __int128;
-
-// x = X/Z², y = Y/Z³, in which doubling is cheapest. The identity has Z = 0.
-struct Jacobian {
-    Fp x, y, z;
-
-    static DEVICE Jacobian identity() { return {zero<Fp>(), zero<Fp>(), zero<Fp>()}; }
-
-    // 3M + 4S, two of the products under one reduction.
-    DEVICE void double_in_place() {
-        const Fp xx = square(x), m = twice(xx) + xx, yy2 = twice(square(y)), s = twice<Fp>(x * yy2);
-        z = twice<Fp>(y * z);
-        x = square(m) - twice(s);
-        y = difference_of_products<Fp>(m, s - x, yy2, twice(yy2));
-    }
-
-    static DEVICE_CALL Jacobian doubled(Jacobian p) {
-        p.double_in_place();
-        return p;
-    }
-
-    // 8M + 3S.
-    DEVICE void add(const Point& q) {
-        if (q.is_identity()) return;
-        if (z.is_zero()) {
-            *this = {q.x, q.y, Fp::one()};
-            return;
-        }
-        const Fp zz = square(z), dx = q.x * zz - x, dy = q.y * z * zz - y;
-        if (dx.is_zero()) {
-            *this = dy.is_zero() ? doubled(*this) : identity();
-            return;
-        }
-        const Fp dx2 = square(dx), dx3 = dx * dx2, v = x * dx2;
-        z = z * dx;
-        x = square(dy) - dx3 - twice(v);
-        y = difference_of_products<Fp>(dy, v - x, y, dx3);
-    }
-
-    static DEVICE_CALL Jacobian sum(Jacobian p, Point q) {
-        p.add(q);
-        return p;
-    }
-};
-
-// (x·t², y·t³).
-DEVICE_CALL Point rescale(Fp x, Fp y, Fp t) {
-    const Fp tt = square(t);
-    return {x * tt, y * t * tt};
+DEVICE Point to_affine(const Jacobian& p) {
+    Point out;
+    normalise(&p, &out, 1);
+    return out;
 }
 
-// With one inversion. Every thread of the warp must call this together.
-DEVICE_CALL void normalise(const Jacobian* points, Point* out, u32 count) {
-    Fp product = Fp::one();
-#pragma unroll 1
-    for (u32 i = 0; i < count; i++) {
-        out[i].x = product;
-        if (!points[i].z.is_zero()) product = product * points[i].z;
-    }
-    Fp inverse = invert(product);
-#pragma unroll 1
-    for (u32 i = count; i--;) {
-        if (points[i].z.is_zero()) {
-            out[i] = Point::identity();
-        } else {
-            out[i] = rescale(points[i].x, points[i].y, inverse * out[i].x);
-            inverse = inverse * points[i].z;
-        }
-    }
+// p + q and p − q.
+DEVICE void butterfly(const Point& p, Jacobian q, Jacobian& sum, Jacobian& difference) {
+    sum = Jacobian::sum(q, p);
+    q.y = negate_if(q.y, true);
+    difference = Jacobian::sum(q, p);
 }
 
-constexpr u32 PLACES = 131, ODD_MULTIPLES = 8;
-
-// Writes k as odd digits in −15..15 and returns how many places that takes. Place p + 1 has weight
-// 2^p; place 0 has weight 1. Threads with one scalar want the fewest digits (`sliding`). Threads
-// with different ones must add at the same places, so they get a digit at every fourth.
-DEVICE u32 write_digits(u128 k, bool sliding, signed char* digits) {
-    for (u32 place = 0; place < PLACES; place++) digits[place] = 0;
-    if (!sliding && k != 0 && k % 2 == 0) digits[0] = -1, k += 1;
-    u32 place = 1;
-    for (; k != 0; place++, k >>= 1) {
-        if (k % 2 == 0) continue;
-        const int low = int(k) & 31;
-        const int digit = k < 16 ? low : !sliding ? low - 16 : low < 16 ? low : low - 32;
-        digits[place] = digit;
-        k -= __int128(digit);
-    }
-    return place;
-}
-
-// Every thread of the warp must call this together.
-DEVICE Jacobian multiply(const Point& p, Fr scalar, const Fp& beta, bool sliding) {
-    scalar.from();
-    const Fr negated = negate_if(scalar, true);
-    const bool is_negative = words(negated)[7] < words(scalar)[7];
-    if (is_negative) scalar = negated;
-
-    // Long division by z². The scalar is below 2^254, so its upper half is already a remainder.
-    const u128 z = 0xd201000000010000, divisor = z * z;
-    u128 remainder = 0, quotient = 0;
-#pragma unroll
-    for (u32 i = 4; i--;) {
-        remainder = remainder << 32 | words(scalar)[4 + i];
-        quotient = quotient << 32 | words(scalar)[i];
-    }
-#pragma unroll 1
-    for (u32 i = 0; i < 128; i++) {
-        const bool overflows = remainder >> 127;
-        remainder = remainder << 1 | quotient >> 127, quotient <<= 1;
-        if (overflows || remainder >= divisor) remainder -= divisor, quotient |= 1;
-    }
-    signed char digits[2][PLACES];
-    const u32 places = max(write_digits(remainder, sliding, digits[0]), write_digits(quotient, sliding, digits[1]));
-
-    // On the curve rescaled by the Z of 2p, that point is affine, so mixed additions build the table.
-    Point table[ODD_MULTIPLES];
-    Fp turned_x[ODD_MULTIPLES];
-    {
-        Jacobian odd[ODD_MULTIPLES];
-        const Jacobian step = Jacobian::doubled({p.x, p.y, Fp::one()});
-        const Point first = rescale(p.x, p.y, step.z);
-        Jacobian running = {first.x, first.y, Fp::one()};
-#pragma unroll 1
-        for (u32 i = 1; i < ODD_MULTIPLES; i++) {
-            running = Jacobian::sum(running, {step.x, step.y});
-            odd[i] = {running.x, running.y, running.z * step.z};
-        }
-        table[0] = p;
-        normalise(odd + 1, table + 1, ODD_MULTIPLES - 1);
-    }
-#pragma unroll 1
-    for (u32 i = 0; i < ODD_MULTIPLES; i++) turned_x[i] = table[i].x * beta;
-
-    // All threads count down from the top, so that they reach each place together.
-    Jacobian sum = Jacobian::identity();
-#pragma unroll 1
-    for (u32 place = PLACES; place--;) {
-        if (place < places) {
-            if (place != 0) sum.double_in_place();
-#pragma unroll 1
-            for (u32 half = 0; half < 2; half++) {
-                const int digit = digits[half][place];
-                if (digit == 0) continue;
-                const u32 i = (digit < 0 ? -digit : digit) / 2;
-                sum.add({half ? turned_x[i] : table[i].x, negate_if(table[i].y, (digit < 0) ^ is_negative ^ half)});
-            }
-        }
-        __syncwarp();
-    }
-    return sum;
-}
-
-struct MultiplyArgs {
+struct ScaleArgs {
     uint4* points;
-    Word len; // of the scalars, or of the butterflies
+    Word len;
     const uint4* scalars;
     Constant<Fp> beta;
-    // For a stage of decimation in time, the distance within a butterfly; its twiddles are every
-    // `stride`th scalar. 0 multiplies each point by its own scalar.
-    Word half, stride;
 };
 
-KERNEL(multiply_points, 128, 3, MultiplyArgs) {
-    const u32 index = min(thread_index(), args.len - 1);
-    u32 second = index, scalar = index;
+KERNEL(scale_points, 128, 3, ScaleArgs) {
+    const u32 index = thread_index();
+    const bool is_spare = index >= args.len;
+    const Point p = is_spare ? Point::identity() : Point::read(args.points, index);
+    const Fr scalar = is_spare ? zero<Fr>() : load<Fr>(args.scalars, index);
+    const Point product = to_affine(multiply(p, scalar, args.beta.get(), false));
+    if (!is_spare) product.write(args.points, index);
+}
+
+// One level of split-radix transforms by decimation in time, on runs in bit-reversed order. A block
+// of `size` points holds the transforms of its even, its 4k + 1 and its 4k + 3 inputs, and becomes
+// the transform of all. That radix has the most quarter turns and the fewest other twiddles.
+struct LevelArgs {
+    uint4* points;
+    Word runs, run_len, size;
+    const u32* blocks; // where each starts in a run
+    Word block_count;
+    const uint4* twiddles; // for a whole run
+    Constant<Fp> beta;
+    Word turns_back; // whether a quarter of the way round is −z³
+};
+
+KERNEL(transform_level, 128, 3, LevelArgs) {
     // Butterflies with one twiddle are neighbours.
-    const u32 groups = args.half ? args.len / args.half : 1;
-    if (args.half) {
-        second = (index % groups * 2 + 1) * args.half + index / groups;
-        scalar = index / groups * args.stride;
-    }
-    const bool is_spare = thread_index() >= args.len;
-    const Point q = is_spare ? Point::identity() : Point::read(args.points, second);
+    const u32 groups = args.runs * args.block_count, group = thread_index() % groups,
+              k = thread_index() / groups;
+    const u32 quarter = max(args.size / 4, 1), count = min(args.size, 4);
+    const u32 first = group % args.runs * args.run_len + args.blocks[group / args.runs] + k;
+    const bool is_spare = k >= quarter;
+    const auto read = [&](u32 i) {
+        return is_spare ? Point::identity() : Point::read(args.points, first + i * quarter);
+    };
 
-    Jacobian results[2];
-    // The first twiddle is 1. A whole warp skips the multiplication, or none of it does.
-    if (args.half && (thread_index() | 31) < groups) {
-        results[0] = q.is_identity() ? Jacobian::identity() : Jacobian{q.x, q.y, Fp::one()};
+    Jacobian results[4];
+    if (count == 2) {
+        butterfly(read(0), Jacobian::of(read(1)), results[0], results[1]);
     } else {
-        results[0] = multiply(q, load<Fr>(args.scalars, scalar), args.beta.get(), groups % 32 == 0);
-    }
-    if (args.half && !is_spare) {
-        const Point p = Point::read(args.points, second - args.half);
-        results[1] = Jacobian::sum(results[0], p);
-        results[0].y = negate_if(results[0].y, true);
-        results[0] = Jacobian::sum(results[0], p);
-    } else {
-        results[1] = Jacobian::identity();
+        Jacobian odd[2];
+#pragma unroll 1
+        for (u32 i = 0; i < 2; i++) {
+            const u32 exponent = is_spare ? 0 : (2 * i + 1) * k * (args.run_len / args.size);
+            // The first twiddle is 1. A whole warp skips the multiplication, or none of it does.
+            odd[i] = (thread_index() | 31) < groups
+                         ? Jacobian::of(read(2 + i))
+                         : multiply(read(2 + i), load<Fr>(args.twiddles, exponent), args.beta.get(),
+                                    groups % 32 == 0);
+        }
+        butterfly(to_affine(odd[0]), odd[1], odd[0], odd[1]);
+        odd[1] = quarter_turn(to_affine(odd[1]), args.beta.get());
+        odd[1].y = negate_if(odd[1].y, args.turns_back);
+#pragma unroll 1
+        for (u32 i = 0; i < 2; i++) butterfly(read(i), odd[i], results[i], results[2 + i]);
     }
 
-    Point out[2];
-    normalise(results, out, 2);
-    if (is_spare) return;
-    out[0].write(args.points, second);
-    if (args.half) out[1].write(args.points, second - args.half);
+    Point out[4];
+    normalise(results, out, count);
+    for (u32 i = 0; i < count && !is_spare; i++) out[i].write(args.points, first + i * quarter);
 }

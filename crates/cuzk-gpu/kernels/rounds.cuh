@@ -12,10 +12,12 @@ template <class F> struct Inbox {
         return parts + name * OWN_PARTS<F> * CURVE_THREADS + threadIdx.x;
     }
 
-    template <class Source> static DEVICE void order(Name name, const Source& source, u32 index, u32 coordinate) {
+    template <class Source>
+    static DEVICE void order(Name name, const Source& source, u32 index, u32 coordinate) {
         const uint4* from = source.at(index, coordinate);
 #pragma unroll
-        for (u32 i = 0; i < OWN_PARTS<F>; i++) copy_part_async(at(name) + i * CURVE_THREADS, from + i * Source::STEP);
+        for (u32 i = 0; i < OWN_PARTS<F>; i++)
+            copy_part_async(at(name) + i * CURVE_THREADS, from + i * Source::STEP);
     }
 
     static DEVICE F take(Name name) { return load_parts<F>(at(name), CURVE_THREADS); }
@@ -39,12 +41,16 @@ template <class F, class Source> struct Round {
     DEVICE u32 slot(u32 step) const { return step * WIDTH + item_index<F>() % WIDTH; }
 
     // Steps outside the round read its last pair, and do nothing with it.
-    DEVICE uint2 read_pair(u32 step) const { return Source::read_pair(args.pairs, min(slot(step), len - 1)); }
+    DEVICE uint2 read_pair(u32 step) const {
+        return Source::read_pair(args.pairs, min(slot(step), len - 1));
+    }
 
     // Stores in each slot the product of the denominators before it, and returns that of all.
     DEVICE F multiply_denominators(u32 first, u32 end) const {
         const auto order = [&](uint2 pair) {
-            if (pair.y != NO_ENTRY) In::order(In::X1, args.source, pair.x, 0), In::order(In::X2, args.source, pair.y, 0);
+            if (pair.y != NO_ENTRY)
+                In::order(In::X1, args.source, pair.x, 0),
+                    In::order(In::X2, args.source, pair.y, 0);
         };
         F product = F::one();
         uint2 pair = Source::operands(read_pair(first)), next = read_pair(first + 1);
@@ -54,8 +60,10 @@ template <class F, class Source> struct Round {
             wait_for_copies();
             const F x1 = In::take(In::X1), x2 = In::take(In::X2);
             F run = x2 - x1;
-            const bool is_sum = (slot(step) < len) & (pair.y != NO_ENTRY) & !x1.is_zero() & !x2.is_zero();
-            if (is_sum && run.is_zero()) run = read_point<F>(args.source, pair.x).y + read_point<F>(args.source, pair.y).y;
+            const bool is_sum =
+                (slot(step) < len) & (pair.y != NO_ENTRY) & !x1.is_zero() & !x2.is_zero();
+            if (is_sum && run.is_zero())
+                run = read_point<F>(args.source, pair.x).y + read_point<F>(args.source, pair.y).y;
             pair = Source::operands(next);
             if (step + 1 < end) order(pair);
             next = read_pair(step + 2);
@@ -83,7 +91,8 @@ template <class F, class Source> struct Round {
             wait_for_copies();
             const F reciprocal = inverse * In::take(In::PRODUCT);
             F x = In::take(In::X1), y = negate_if(In::take(In::Y1), Source::is_negated(pair.x));
-            const F x2 = In::take(In::X2), y2 = negate_if(In::take(In::Y2), Source::is_negated(pair.y));
+            const F x2 = In::take(In::X2),
+                    y2 = negate_if(In::take(In::Y2), Source::is_negated(pair.y));
             const bool is_alone = (pair.y == NO_ENTRY) | (slot(step) >= len) | x2.is_zero();
             F run = x2 - x, rise = y2 - y;
             pair = Source::operands(next);
@@ -124,7 +133,8 @@ template <class F, class Source> DEVICE void add_pairs(const RoundArgs<F, Source
     const u64 steps = (round.len + round.WIDTH - 1) / round.WIDTH;
     const u32 last_step = steps * (warp + 1) / warps;
     u32 batch = args.batch * (1 + blockIdx.x * 4 / gridDim.x) / 4;
-    for (u32 first = steps * warp / warps, end; first < last_step; first = end, batch = args.batch) {
+    for (u32 first = steps * warp / warps, end; first < last_step;
+         first = end, batch = args.batch) {
         end = last_step - first < batch + args.batch / 4 ? last_step : first + batch;
         round.add(first, end, invert(round.multiply_denominators(first, end)));
     }

@@ -14,7 +14,11 @@ struct Unreduced {
 
 #ifdef __CUDACC__
 
-#define R_WORDS {0x00000001, 0xffffffff, 0xfffe5bfe, 0x53bda402, 0x09a1d805, 0x3339d808, 0x299d7d48, 0x73eda753}
+#define R_WORDS \
+    { \
+        0x00000001, 0xffffffff, 0xfffe5bfe, 0x53bda402, 0x09a1d805, 0x3339d808, 0x299d7d48, \
+            0x73eda753 \
+    }
 
 DEVICE void add_words(u32* x, const u32* y) {
     asm volatile("add.cc.u32 %0, %0, %1;" : "+r"(x[0]) : "r"(y[0]));
@@ -27,7 +31,8 @@ template <u32 WORDS = 8> DEVICE bool subtract_words(u32* x, const u32* y) {
     u32 borrow;
     asm volatile("sub.cc.u32 %0, %0, %1;" : "+r"(x[8 - WORDS]) : "r"(y[0]));
 #pragma unroll
-    for (u32 i = 1; i < WORDS; i++) asm volatile("subc.cc.u32 %0, %0, %1;" : "+r"(x[8 - WORDS + i]) : "r"(y[i]));
+    for (u32 i = 1; i < WORDS; i++)
+        asm volatile("subc.cc.u32 %0, %0, %1;" : "+r"(x[8 - WORDS + i]) : "r"(y[i]));
     asm volatile("subc.u32 %0, 0, 0;" : "=r"(borrow));
     return borrow;
 }
@@ -61,11 +66,15 @@ struct MontgomerySum {
     u32 even[8], odd[8];
 
     static DEVICE void start_chain(u32* pair, u32 a, u32 b) {
-        asm volatile("mad.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;" : "+r"(pair[0]), "+r"(pair[1]) : "r"(a), "r"(b));
+        asm volatile("mad.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;"
+                     : "+r"(pair[0]), "+r"(pair[1])
+                     : "r"(a), "r"(b));
     }
 
     static DEVICE void chain(u32* pair, u32 a, u32 b) {
-        asm volatile("madc.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;" : "+r"(pair[0]), "+r"(pair[1]) : "r"(a), "r"(b));
+        asm volatile("madc.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;"
+                     : "+r"(pair[0]), "+r"(pair[1])
+                     : "r"(a), "r"(b));
     }
 
     DEVICE void carry_into_top() { asm volatile("addc.u32 %0, %0, 0;" : "+r"(odd[7])); }
@@ -80,7 +89,8 @@ struct MontgomerySum {
         }
     }
 
-    // Adds l·(2^256 − r) for the lowest word l, which it returns. That word counts as zero from here.
+    // Adds l·(2^256 − r) for the lowest word l, which it returns. That word counts as zero from
+    // here.
     DEVICE u32 reduce() {
         constexpr u32 r[8] = R_WORDS;
         const u32 l = even[0];

@@ -1,8 +1,9 @@
 // Groups the points of some rows by bucket, and lays out the additions that sum each bucket.
 //
 // The low bits of a bucket's number name its *bin*. First each *tile* of consecutive points is
-// sorted by bin; then one thread block gathers a bin's runs from all tiles and sorts them by bucket.
-// Both sort in shared memory and write in order: scattered writes would cost four times as much.
+// sorted by bin; then one thread block gathers a bin's runs from all tiles and sorts them by
+// bucket. Both sort in shared memory and write in order: scattered writes would cost four times as
+// much.
 #pragma once
 
 #include <cub/block/block_scan.cuh>
@@ -33,7 +34,9 @@ struct Tiles {
     uint16_t* starts;
 
     DEVICE u32* points_of(u32 tile) const { return points + size_t(tile) * len; }
-    DEVICE uint16_t* starts_of(u32 tile) const { return starts + size_t(tile) * ((1 << bin_bits) + 1); }
+    DEVICE uint16_t* starts_of(u32 tile) const {
+        return starts + size_t(tile) * ((1 << bin_bits) + 1);
+    }
 };
 
 struct TileArgs {
@@ -49,11 +52,13 @@ KERNEL(sort_tiles, SORT_THREADS, 1, TileArgs) {
     const u32 t = threadIdx.x, bins = 1 << tiles.bin_bits;
     u32 *sorted = dynamic_shared, *cursors = sorted + tiles.len;
     const Row row(args.rows, blockIdx.x / tiles.per_row);
-    const u32 first = blockIdx.x % tiles.per_row * tiles.len, len = min(tiles.len, args.rows.len - first);
+    const u32 first = blockIdx.x % tiles.per_row * tiles.len,
+              len = min(tiles.len, args.rows.len - first);
 
     int digits[MAX_TILE_ITEMS];
 #pragma unroll
-    for (u32 i = 0; i < MAX_TILE_ITEMS; i++) digits[i] = row.digit(first + min(i * SORT_THREADS + t, len - 1));
+    for (u32 i = 0; i < MAX_TILE_ITEMS; i++)
+        digits[i] = row.digit(first + min(i * SORT_THREADS + t, len - 1));
     for (u32 bin = t; bin < bins; bin += SORT_THREADS) cursors[bin] = 0;
     __syncthreads();
 #pragma unroll
@@ -63,7 +68,8 @@ KERNEL(sort_tiles, SORT_THREADS, 1, TileArgs) {
     }
     __syncthreads();
 
-    const u32 share = max(bins / SORT_THREADS, 1), first_bin = t * share, end_bin = min(first_bin + share, bins);
+    const u32 share = max(bins / SORT_THREADS, 1), first_bin = t * share,
+              end_bin = min(first_bin + share, bins);
     u32 count = 0, total;
     for (u32 bin = first_bin; bin < end_bin; bin++) count += cursors[bin];
     u32 start = scan(count, total);
@@ -77,20 +83,23 @@ KERNEL(sort_tiles, SORT_THREADS, 1, TileArgs) {
     for (u32 i = 0; i < MAX_TILE_ITEMS; i++) {
         if (digits[i] == 0) continue;
         const u32 bucket = bucket_of(digits[i]), sign = digits[i] < 0 ? NEGATED : 0;
-        sorted[atomicAdd(&cursors[bucket & (bins - 1)], 1)] = sign | bucket >> tiles.bin_bits << TILE_BITS | (i * SORT_THREADS + t);
+        sorted[atomicAdd(&cursors[bucket & (bins - 1)], 1)] =
+            sign | bucket >> tiles.bin_bits << TILE_BITS | (i * SORT_THREADS + t);
     }
     __syncthreads();
     // Each cursor is now at the next bin's start.
-    for (u32 bin = t; bin <= bins; bin += SORT_THREADS) tiles.starts_of(blockIdx.x)[bin] = bin ? cursors[bin - 1] : 0;
+    for (u32 bin = t; bin <= bins; bin += SORT_THREADS)
+        tiles.starts_of(blockIdx.x)[bin] = bin ? cursors[bin - 1] : 0;
     for (u32 i = t; 4 * i < total; i += SORT_THREADS)
-        reinterpret_cast<uint4*>(tiles.points_of(blockIdx.x))[i] = reinterpret_cast<uint4*>(sorted)[i];
+        reinterpret_cast<uint4*>(tiles.points_of(blockIdx.x))[i] =
+            reinterpret_cast<uint4*>(sorted)[i];
 }
 
 struct BinArgs {
     Tiles tiles;
     Word bucket_bits, rounds;
-    Word lane_bits; // 2^lane_bits threads share a run
-    Word capacity;  // the words of shared memory
+    Word lane_bits;  // 2^lane_bits threads share a run
+    Word capacity;   // the words of shared memory
     u32* level_lens; // start at zero
     u32* entries;
     Task* tasks;
@@ -101,7 +110,8 @@ struct BinArgs {
 template <class Visit> DEVICE void for_each_entry(const BinArgs& args, Visit visit) {
     constexpr u32 RUNS = 4; // that a thread reads at once
     const Tiles& tiles = args.tiles;
-    const u32 first_tile = (blockIdx.x >> tiles.bin_bits) * tiles.per_row, bin = low_bits(blockIdx.x, tiles.bin_bits);
+    const u32 first_tile = (blockIdx.x >> tiles.bin_bits) * tiles.per_row,
+              bin = low_bits(blockIdx.x, tiles.bin_bits);
     const u32 teams = SORT_THREADS >> args.lane_bits, lane = low_bits(threadIdx.x, args.lane_bits);
     for (u32 tile = threadIdx.x >> args.lane_bits; tile < tiles.per_row; tile += RUNS * teams) {
         u32 starts[RUNS] = {}, ends[RUNS] = {}, longest = 0;
@@ -120,7 +130,9 @@ template <class Visit> DEVICE void for_each_entry(const BinArgs& args, Visit vis
 #pragma unroll
             for (u32 r = 0; r < RUNS; r++) {
                 const u32 at = (starts[r] & ~3) + offset;
-                if (at < ends[r]) fours[r] = *reinterpret_cast<const uint4*>(tiles.points_of(first_tile + tile + r * teams) + at);
+                if (at < ends[r])
+                    fours[r] = *reinterpret_cast<const uint4*>(
+                        tiles.points_of(first_tile + tile + r * teams) + at);
             }
 #pragma unroll
             for (u32 r = 0; r < RUNS; r++) {
@@ -128,7 +140,8 @@ template <class Visit> DEVICE void for_each_entry(const BinArgs& args, Visit vis
 #pragma unroll
                 for (u32 i = 0; i < 4; i++) {
                     if ((starts[r] & ~3) + offset + i - starts[r] >= ends[r] - starts[r]) continue;
-                    const u32 entry = (tile + r * teams) * tiles.len + (points[i] & (NEGATED | ((1 << TILE_BITS) - 1)));
+                    const u32 entry = (tile + r * teams) * tiles.len +
+                                      (points[i] & (NEGATED | ((1 << TILE_BITS) - 1)));
                     visit(entry, (points[i] & ~NEGATED) >> TILE_BITS);
                 }
             }
@@ -140,7 +153,8 @@ template <class Visit> DEVICE void for_each_entry(const BinArgs& args, Visit vis
 KERNEL(sort_bins, SORT_THREADS, 1, BinArgs) {
     __shared__ u32 counts[SORT_THREADS], offsets[SORT_THREADS], sources[SORT_THREADS];
     __shared__ u32 level_start;
-    const u32 t = threadIdx.x, bin_bits = args.tiles.bin_bits, buckets = 1 << (args.bucket_bits - bin_bits);
+    const u32 t = threadIdx.x, bin_bits = args.tiles.bin_bits,
+              buckets = 1 << (args.bucket_bits - bin_bits);
     // Finds room for every bucket's `len` points in a level, and returns how many that makes.
     const auto reserve = [&](u32 level, u32 len) {
         u32 total;
@@ -174,7 +188,8 @@ KERNEL(sort_bins, SORT_THREADS, 1, BinArgs) {
     __syncthreads();
     for_each_entry(args, [&](u32 entry, u32 bucket) { put(atomicAdd(&counts[bucket], 1), entry); });
     __syncthreads();
-    for (u32 i = t; i < min(entry_count, args.capacity); i += SORT_THREADS) entries[i] = dynamic_shared[i];
+    for (u32 i = t; i < min(entry_count, args.capacity); i += SORT_THREADS)
+        entries[i] = dynamic_shared[i];
 
     for (u32 round = 1; round < args.rounds; round++) {
         sources[t] = start, counts[t] = len;
@@ -186,17 +201,20 @@ KERNEL(sort_bins, SORT_THREADS, 1, BinArgs) {
         u32* pairs = args.pairs[round - 1] + level_start;
         const auto write_pairs = [&](u32 bucket, u32 first, u32 step) {
             const u32 points = counts[bucket], source = sources[bucket], offset = offsets[bucket];
-            for (u32 i = first; 2 * i < points; i += step) pairs[offset + i] = (source + 2 * i) | (2 * i + 1 == points ? ALONE : 0);
+            for (u32 i = first; 2 * i < points; i += step)
+                pairs[offset + i] = (source + 2 * i) | (2 * i + 1 == points ? ALONE : 0);
         };
         if (total > args.capacity) {
             for (u32 bucket = 0; bucket < buckets; bucket++) write_pairs(bucket, t, SORT_THREADS);
         } else {
-            for (u32 bucket = t / team; bucket < buckets; bucket += SORT_THREADS / team) write_pairs(bucket, t % team, team);
+            for (u32 bucket = t / team; bucket < buckets; bucket += SORT_THREADS / team)
+                write_pairs(bucket, t % team, team);
         }
         __syncthreads();
     }
 
-    // Longest first, and a warp's worth from each bin in turn: warps then get tasks of equal length.
+    // Longest first, and a warp's worth from each bin in turn: warps then get tasks of equal
+    // length.
     counts[t] = 0;
     __syncthreads();
     const u32 order = SORT_THREADS - 1 - min(len, SORT_THREADS - 1);
@@ -207,7 +225,8 @@ KERNEL(sort_bins, SORT_THREADS, 1, BinArgs) {
     __syncthreads();
     if (t >= buckets) return;
     const u32 rank = offsets[order] + among_equals;
-    const u32 bucket = (blockIdx.x >> bin_bits << args.bucket_bits) | t << bin_bits | low_bits(blockIdx.x, bin_bits);
+    const u32 bucket = (blockIdx.x >> bin_bits << args.bucket_bits) | t << bin_bits |
+                       low_bits(blockIdx.x, bin_bits);
     args.tasks[(rank / 32 * gridDim.x + blockIdx.x) * 32 + rank % 32] = Task{start, len, bucket};
 }
 
@@ -217,4 +236,6 @@ struct TableArgs {
 };
 
 // Puts a list of chunks in device memory, in the stream's order.
-KERNEL(write_chunk_table, MAX_CHUNKS, 1, TableArgs) { args.table[threadIdx.x] = args.chunks[threadIdx.x]; }
+KERNEL(write_chunk_table, MAX_CHUNKS, 1, TableArgs) {
+    args.table[threadIdx.x] = args.chunks[threadIdx.x];
+}

@@ -67,9 +67,11 @@ KERNEL(evaluate_rows, 128, 1, EvaluateArgs) {
 #pragma unroll 1
     for (u32 i = task.first_term; i < task.end_term; i++) {
         const uint2 term = args.terms[i];
-        const u32 column = term.x & PORT ? args.ports[tile.first_port + (term.x - PORT)] : tile.first_aux + term.x;
+        const u32 column =
+            term.x & PORT ? args.ports[tile.first_port + (term.x - PORT)] : tile.first_aux + term.x;
         u32 rank;
-        const bool is_one = args.witness.is_one(column), is_wide = args.witness.is_wide.find(column, rank);
+        const bool is_one = args.witness.is_one(column),
+                   is_wide = args.witness.is_wide.find(column, rank);
         if (column == args.skipped_column || !(is_one || is_wide)) continue;
         Fr x = is_wide ? load<Fr>(args.witness.wide, rank) : load<Fr>(args.coefficients, term.y);
         if (is_wide && term.y != ONE) x = multiply(x, load<Fr>(args.coefficients, term.y));
@@ -113,7 +115,8 @@ KERNEL(bit_patterns, 256, 1, PatternArgs) {
     if (!args.points.find(index)) return;
     for (u32 i = 0; i < args.group.len; i++)
         pattern |= args.group.witnesses[i].is_one(args.points.variable()) << i;
-    args.keys[index] = pattern ? (pattern << args.stripe_bits | low_bits(index, args.stripe_bits)) + 1 : 0;
+    args.keys[index] =
+        pattern ? (pattern << args.stripe_bits | low_bits(index, args.stripe_bits)) + 1 : 0;
 }
 
 struct WideArgs {

@@ -12,7 +12,8 @@ namespace {
 void check(cudaError_t status) {
     if (status == cudaSuccess) return;
     cudaGetLastError();
-    throw std::runtime_error(std::string(cudaGetErrorName(status)) + ": " + cudaGetErrorString(status));
+    throw std::runtime_error(std::string(cudaGetErrorName(status)) + ": " +
+                             cudaGetErrorString(status));
 }
 
 template <class T> T as(uint64_t handle) { return reinterpret_cast<T>(handle); }
@@ -36,7 +37,9 @@ int device_count() {
 cuzk_properties properties(int ordinal) {
     cudaDeviceProp device;
     check(cudaGetDeviceProperties(&device, ordinal));
-    cuzk_properties found{{}, device.totalGlobalMem, device.multiProcessorCount, device.major, device.minor, 0, 0, device.memoryBusWidth};
+    cuzk_properties found{
+        {}, device.totalGlobalMem, device.multiProcessorCount, device.major, device.minor, 0,
+        0,  device.memoryBusWidth};
     std::memcpy(found.name, device.name, sizeof found.name - 1);
     check(cudaDeviceGetAttribute(&found.clock_khz, cudaDevAttrClockRate, ordinal));
     check(cudaDeviceGetAttribute(&found.memory_clock_khz, cudaDevAttrMemoryClockRate, ordinal));
@@ -55,7 +58,8 @@ size_t free_memory() {
 
 uint64_t allocate(size_t bytes, bool pinned) {
     void* address;
-    const cudaError_t status = pinned ? cudaHostAlloc(&address, bytes, cudaHostAllocMapped) : cudaMalloc(&address, bytes);
+    const cudaError_t status =
+        pinned ? cudaHostAlloc(&address, bytes, cudaHostAllocMapped) : cudaMalloc(&address, bytes);
     if (status == cudaErrorMemoryAllocation) {
         cudaGetLastError();
         return 0;
@@ -90,9 +94,12 @@ cuzk_function function(uint64_t module, const char* name) {
     int device, shared_bytes;
     check(cudaGetDevice(&device));
     check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
-    cuzk_function found{handle_of(kernel), attributes.maxThreadsPerBlock, 0, shared_bytes - int(attributes.sharedSizeBytes)};
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, found.spare_shared_bytes));
-    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&found.blocks_per_processor, kernel, found.threads, 0));
+    cuzk_function found{handle_of(kernel), attributes.maxThreadsPerBlock, 0,
+                        shared_bytes - int(attributes.sharedSizeBytes)};
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               found.spare_shared_bytes));
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&found.blocks_per_processor, kernel,
+                                                        found.threads, 0));
     return found;
 }
 
@@ -107,7 +114,8 @@ void release(uint32_t resource, uint64_t handle) {
 }
 
 void copy(uint64_t stream, uint64_t to, uint64_t from, size_t bytes) {
-    check(cudaMemcpyAsync(as<void*>(to), as<void*>(from), bytes, cudaMemcpyDefault, as<cudaStream_t>(stream)));
+    check(cudaMemcpyAsync(as<void*>(to), as<void*>(from), bytes, cudaMemcpyDefault,
+                          as<cudaStream_t>(stream)));
 }
 
 void zero(uint64_t stream, uint64_t to, size_t bytes) {
@@ -117,7 +125,8 @@ void zero(uint64_t stream, uint64_t to, size_t bytes) {
 void launch(uint64_t stream, uint64_t function, uint32_t blocks, uint32_t threads,
             size_t shared_bytes, rust::Slice<const uint64_t> args) {
     void* argument = const_cast<uint64_t*>(args.data());
-    check(cudaLaunchKernel(as<void*>(function), dim3(blocks), dim3(threads), &argument, shared_bytes, as<cudaStream_t>(stream)));
+    check(cudaLaunchKernel(as<void*>(function), dim3(blocks), dim3(threads), &argument,
+                           shared_bytes, as<cudaStream_t>(stream)));
 }
 
 void record(uint64_t stream, uint64_t event) {

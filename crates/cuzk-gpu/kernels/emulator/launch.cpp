@@ -78,7 +78,8 @@ extern "C" void cuzk_emulator_launch(const Kernel* kernel, uint32_t blocks, cons
     for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
         for (uint32_t ended = 0, turn = 0; ended == 0; turn++) {
             // The order alternates, so that a missing barrier shows either way round.
-            for (uint32_t i = 0; i < blockDim.x; i++) ended += advance(turn % 2 ? blockDim.x - 1 - i : i);
+            for (uint32_t i = 0; i < blockDim.x; i++)
+                ended += advance(turn % 2 ? blockDim.x - 1 - i : i);
             // Some threads ended while others wait at a barrier: undefined on a GPU.
             if (ended != 0 && ended != blockDim.x) std::abort();
         }

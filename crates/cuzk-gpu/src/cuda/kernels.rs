@@ -52,7 +52,7 @@ macro_rules! module {
 
 module!(ScalarKernels: ntt_pass,  recode, evaluate_rows, bit_patterns, wide_digits, gather_points, sort_tiles, sort_bins, write_chunk_table);
 module!(CurveKernels: first_round, later_round, tasks, long_tasks, fold, emit, decode, multiples);
-module!(PrepareKernels: multiply_points);
+module!(PrepareKernels: scale_points, transform_level);
 
 pub struct Kernels {
     pub scalars: ScalarKernels,

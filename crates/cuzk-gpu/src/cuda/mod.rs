@@ -315,6 +315,7 @@ impl Backend for Cuda {
         direction: Direction,
     ) -> Result<()> {
         backend::check_runs(points.len(), len)?;
+        points::reverse_runs(points, len);
         self.run(&mut OpenGate::default(), |run| points::transform(run, points, len, direction))
     }
 }

@@ -16,7 +16,11 @@ use super::raw::{Limbs, bytes_of, bytes_of_mut};
 use super::run::Run;
 use crate::Result;
 use crate::backend::Direction;
+use crate::cpu::ntt::root;
 use crate::key::Curve;
+
+/// The curve's parameter, without its sign.
+const Z: u64 = 0xd201_0000_0001_0000;
 
 /// The most points on the device at once. It keeps one launch to about a second.
 const BATCH: usize = 1 << 24;
@@ -89,14 +93,24 @@ pub fn scale(run: &mut Run, points: &mut [G1Affine], scalars: &[Scalar]) -> Resu
         let [array, factors] =
             transfers.upload_arrays(&mut room.clone(), [bytes_of(points), bytes_of(scalars)])?;
         run.launch(
-            &run.device.kernels.prepare.multiply_points,
+            &run.device.kernels.prepare.scale_points,
             points.len(),
-            &args![array, points.len(), factors, beta(), 0, 0],
+            &args![array, points.len(), factors, beta()],
         )?;
         run.drain()?;
         transfers.download(array, bytes_of_mut(points))?;
     }
     Ok(())
+}
+
+/// Puts each run in bit-reversed order, as [`transform`] takes it.
+pub fn reverse_runs(points: &mut [G1Affine], len: usize) {
+    let reversed = |index: usize| index.reverse_bits().unbounded_shr(usize::BITS - len.ilog2());
+    points.par_chunks_mut(len).for_each(|points| {
+        for index in (0..len).filter(|&index| index < reversed(index)) {
+            points.swap(index, reversed(index));
+        }
+    });
 }
 
 pub fn transform(
@@ -105,30 +119,29 @@ pub fn transform(
     len: usize,
     direction: Direction,
 ) -> Result<()> {
-    let (transfers, log_len) = (&run.device.transfers, len.ilog2());
-    let root = if direction == Direction::Forward {
-        Scalar::ROOT_OF_UNITY
-    } else {
-        Scalar::ROOT_OF_UNITY_INV
-    };
-    let twiddles = powers(root.pow_vartime([1 << (Scalar::S - log_len)]), len / 2);
+    let (transfers, kernel) = (&run.device.transfers, &run.device.kernels.prepare.transform_level);
+    let turns_back = usize::from(root(4, direction) != Scalar::from(Z).cube());
     let (mut room, batch) = workspace(run, 0, points.len(), size_of::<G1Affine>(), len)?;
-    let [twiddles] = transfers.upload_arrays(&mut room, [cast_slice(&twiddles)])?;
+    let [twiddles] =
+        transfers.upload_arrays(&mut room, [cast_slice(&powers(root(len, direction), len))])?;
     // Whole warps then share a twiddle.
     let batch = if batch >= 32 * len { batch - batch % (32 * len) } else { batch };
 
-    points.par_chunks_mut(len).for_each(|points| {
-        let reversed = |index: usize| index.reverse_bits().unbounded_shr(usize::BITS - log_len);
-        (0..len)
-            .filter(|&index| index < reversed(index))
-            .for_each(|index| points.swap(index, reversed(index)));
-    });
+    let mut levels = Vec::new();
+    for size in (1..=len.ilog2()).map(|level| 1 << level) {
+        let starts = split_radix_blocks(0, len, size);
+        levels.push((
+            size,
+            starts.len(),
+            transfers.upload_arrays(&mut room, [cast_slice(&starts)])?[0],
+        ));
+    }
     for points in points.chunks_mut(batch) {
         let [array] = transfers.upload_arrays(&mut room.clone(), [bytes_of(points)])?;
-        let butterflies = points.len() / 2;
-        for half in (0..log_len).map(|stage| 1usize << stage) {
-            let args = args![array, butterflies, twiddles, beta(), half, len / 2 / half];
-            run.launch(&run.device.kernels.prepare.multiply_points, butterflies, &args)?;
+        let runs = points.len() / len;
+        for &(size, count, starts) in &levels {
+            let args = args![array, runs, len, size, starts, count, twiddles, beta(), turns_back];
+            run.launch(kernel, runs * count * size.div_ceil(4), &args)?;
         }
         run.drain()?;
         transfers.download(array, bytes_of_mut(points))?;
@@ -136,9 +149,20 @@ pub fn transform(
     Ok(())
 }
 
+/// Where the blocks of `size` points start, among the `len` points from `start`.
+fn split_radix_blocks(start: usize, len: usize, size: usize) -> Vec<u32> {
+    if len <= size {
+        return if len == size { vec![start as u32] } else { Vec::new() };
+    }
+    let parts = [(0, len / 2), (len / 2, len / 4), (len / 4 * 3, len / 4)];
+    parts
+        .into_iter()
+        .flat_map(|(offset, len)| split_radix_blocks(start + offset, len, size))
+        .collect()
+}
+
 /// The cube root of unity by which multiplying with the square of the curve's parameter scales x.
 fn beta() -> Vec<u64> {
-    let turned =
-        G1Affine::from(G1Projective::generator() * Scalar::from(0xd201_0000_0001_0000).square());
+    let turned = G1Affine::from(G1Projective::generator() * Scalar::from(Z).square());
     blst_fp::from(turned.x() * G1Affine::generator().x().invert().unwrap_or(turned.x())).l.to_vec()
 }

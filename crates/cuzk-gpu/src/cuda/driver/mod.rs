@@ -77,6 +77,7 @@ pub struct Properties {
 
 /// A loaded kernel.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(has_kernels), allow(dead_code, reason = "only drivers read some fields"))]
 pub struct Function {
     pub handle: Handle,
     /// The block size that the kernel declares.
@@ -90,7 +91,7 @@ pub struct Function {
 }
 
 impl Function {
-    #[cfg(any(has_kernels, feature = "cuda-ffi", feature = "emulator"))]
+    #[cfg_attr(not(has_kernels), allow(dead_code, reason = "only drivers call it"))]
     fn new(
         handle: Handle,
         threads: i32,
