@@ -14,7 +14,7 @@ use typenum::U2;
 
 /// The most rows of one hash, and of what surrounds the hashes.
 const SHA256_ROWS: usize = 25_600;
-const POSEIDON_ROWS: usize = 312;
+const POSEIDON_ROWS: usize = 240;
 const OTHER_ROWS: usize = 300;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
