@@ -1,6 +1,7 @@
 //! Filecoin's own verifiers, each call in a child process.
 
 use anyhow::{Result, ensure};
+use cuzk_bin::cli::verify_with_filecoin;
 use cuzk_bin::config::BackendChoice;
 use cuzk_bin::params::Store;
 use cuzk_bin::prover::{Prover, options};
@@ -18,18 +19,6 @@ pub fn verify(store: &Store, request: &Request, proof: &[u8]) -> Result<()> {
     altered[0] ^= SIGN_BIT;
     let is_refused = verify_with_filecoin(store.dir(), request, &altered).is_err();
     ensure!(is_refused, "Filecoin's verifier accepts an altered proof too");
-    Ok(())
-}
-
-fn verify_with_filecoin(dir: &std::path::Path, request: &Request, proof: &[u8]) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let [request_path, proof_path] = ["request", "proof"].map(|name| scratch.path().join(name));
-    let flags = cuzk_bin::request_file::write(request, &request_path)?;
-    std::fs::write(&proof_path, proof)?;
-    let mut child = std::process::Command::new(std::env::current_exe()?);
-    child.env("FIL_PROOFS_PARAMETER_CACHE", dir).args(["verify", "--reference-here"]);
-    let output = child.arg(request_path).arg("--proof").arg(proof_path).args(flags).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(())
 }
 
