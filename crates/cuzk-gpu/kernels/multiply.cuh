@@ -11,6 +11,12 @@ using u128 = unsigned __int128;
 
 constexpr u64 Z = 0xd201000000010000; // without its sign
 
+// Products are calls here. Inlined, the main loop outgrows the instruction cache, and waits for it
+// half of the time.
+DEVICE_CALL Fp times(Fp a, Fp b) { return a * b; }
+DEVICE_CALL Fp squared(Fp a) { return square(a); }
+DEVICE_CALL Fp cross(Fp a, Fp b, Fp c, Fp d) { return difference_of_products(a, b, c, d); }
+
 // x = X/Z², y = Y/Z³, in which doubling is cheapest. The identity has Z = 0.
 struct Jacobian {
     Fp x, y, z;
@@ -23,10 +29,11 @@ struct Jacobian {
 
     // 3M + 4S, two of the products under one reduction.
     DEVICE void double_in_place() {
-        const Fp xx = square(x), m = twice(xx) + xx, yy2 = twice(square(y)), s = twice<Fp>(x * yy2);
-        z = twice<Fp>(y * z);
-        x = square(m) - twice(s);
-        y = difference_of_products<Fp>(m, s - x, yy2, twice(yy2));
+        const Fp xx = squared(x), m = twice(xx) + xx, yy2 = twice(squared(y)),
+                 s = twice(times(x, yy2));
+        z = twice(times(y, z));
+        x = squared(m) - twice(s);
+        y = cross(m, s - x, yy2, twice(yy2));
     }
 
     static DEVICE_CALL Jacobian doubled(Jacobian p) {
@@ -41,15 +48,15 @@ struct Jacobian {
             *this = {q.x, q.y, Fp::one()};
             return;
         }
-        const Fp zz = square(z), dx = q.x * zz - x, dy = q.y * z * zz - y;
+        const Fp zz = squared(z), dx = times(q.x, zz) - x, dy = times(times(q.y, z), zz) - y;
         if (dx.is_zero()) {
             *this = dy.is_zero() ? doubled(*this) : identity();
             return;
         }
-        const Fp dx2 = square(dx), dx3 = dx * dx2, v = x * dx2;
-        z = z * dx;
-        x = square(dy) - dx3 - twice(v);
-        y = difference_of_products<Fp>(dy, v - x, y, dx3);
+        const Fp dx2 = squared(dx), dx3 = times(dx, dx2), v = times(x, dx2);
+        z = times(z, dx);
+        x = squared(dy) - dx3 - twice(v);
+        y = cross(dy, v - x, y, dx3);
     }
 
     static DEVICE_CALL Jacobian sum(Jacobian p, Point q) {
@@ -60,8 +67,8 @@ struct Jacobian {
 
 // (x·t², y·t³).
 DEVICE_CALL Point rescale(Fp x, Fp y, Fp t) {
-    const Fp tt = square(t);
-    return {x * tt, y * t * tt};
+    const Fp tt = squared(t);
+    return {times(x, tt), times(times(y, t), tt)};
 }
 
 // With one inversion. Every thread of the warp must call this together.
@@ -70,7 +77,7 @@ DEVICE_CALL void normalise(const Jacobian* points, Point* out, u32 count) {
 #pragma unroll 1
     for (u32 i = 0; i < count; i++) {
         out[i].x = product;
-        if (!points[i].z.is_zero()) product = product * points[i].z;
+        if (!points[i].z.is_zero()) product = times(product, points[i].z);
     }
     Fp inverse = invert(product);
 #pragma unroll 1
@@ -78,8 +85,8 @@ DEVICE_CALL void normalise(const Jacobian* points, Point* out, u32 count) {
         if (points[i].z.is_zero()) {
             out[i] = Point::identity();
         } else {
-            out[i] = rescale(points[i].x, points[i].y, inverse * out[i].x);
-            inverse = inverse * points[i].z;
+            out[i] = rescale(points[i].x, points[i].y, times(inverse, out[i].x));
+            inverse = times(inverse, points[i].z);
         }
     }
 }
@@ -140,13 +147,13 @@ DEVICE Jacobian multiply(const Point& p, Fr scalar, const Fp& beta, bool sliding
 #pragma unroll 1
         for (u32 i = 1; i < ODD_MULTIPLES; i++) {
             running = Jacobian::sum(running, {step.x, step.y});
-            odd[i] = {running.x, running.y, running.z * step.z};
+            odd[i] = {running.x, running.y, times(running.z, step.z)};
         }
         table[0] = p;
         normalise(odd + 1, table + 1, ODD_MULTIPLES - 1);
     }
 #pragma unroll 1
-    for (u32 i = 0; i < ODD_MULTIPLES; i++) turned_x[i] = table[i].x * beta;
+    for (u32 i = 0; i < ODD_MULTIPLES; i++) turned_x[i] = times(table[i].x, beta);
 
     // All threads count down from the top, so that they reach each place together.
     Jacobian sum = Jacobian::identity();
@@ -170,11 +177,11 @@ DEVICE Jacobian multiply(const Point& p, Fr scalar, const Fp& beta, bool sliding
 
 // z³·p, at under a third of the usual cost. As r = z⁴ − z² + 1, z³ is a square root of −1.
 DEVICE Jacobian quarter_turn(const Point& p, const Fp& beta) {
-    const Point turned = {p.x * beta, negate_if(p.y, true)};
+    const Point turned = {times(p.x, beta), negate_if(p.y, true)};
     Jacobian sum = Jacobian::of(turned);
 #pragma unroll 1
     for (u32 bit = 63; bit--;) {
-        sum = Jacobian::doubled(sum);
+        sum.double_in_place();
         if (Z >> bit & 1) sum = Jacobian::sum(sum, turned);
     }
     return sum;
