@@ -212,9 +212,16 @@ pub struct Packer {
     /// For each 32 positions: which are 1, and which are wide.
     words: Vec<[u32; 2]>,
     wide: Vec<Limbs>,
+    drops_blocks: bool,
 }
 
 impl Packer {
+    /// One that keeps no [block](Self::push_blocks), for a caller that only wants the errors.
+    #[cfg(feature = "filecoin")]
+    pub(crate) fn dropping_blocks() -> Self {
+        Self { drops_blocks: true, ..Self::default() }
+    }
+
     /// The number of values so far.
     pub fn len(&self) -> usize {
         self.len
@@ -265,8 +272,9 @@ impl Packer {
         count: usize,
         fill: impl Fn(usize, &mut Packer) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, E> {
-        if count == 0 {
-            return Ok(Vec::new());
+        if count == 0 || self.drops_blocks {
+            let results = (0..count).into_par_iter().map(|at| fill(at, &mut Packer::default()));
+            return results.collect::<Vec<_>>().into_iter().collect();
         }
         let before = self.wide.len();
         let mut results = vec![fill(0, self)?];

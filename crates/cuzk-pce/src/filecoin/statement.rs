@@ -23,7 +23,7 @@ pub enum Body {
 impl Statement {
     /// Parses `request` on the current rayon pool, and checks all that is cheap to check: shapes,
     /// ranges, roots, and that the nodes opened are the ones challenged. The hashes along the
-    /// paths are left to [`witness`](Self::witness).
+    /// paths are left to [`witness`](Self::witness) and [`check`](Self::check).
     pub fn decode<B: AsRef<[u8]>>(request: &Request<B>) -> Result<Self> {
         Self::decode_borrowed(&request.borrowed())
     }
@@ -71,12 +71,22 @@ impl Statement {
     pub fn witness(&self, k: usize) -> Result<Witness> {
         let inputs = self.public_inputs(k);
         let mut aux = Packer::default();
-        match &self.0 {
-            Body::PoRep(porep) => porep.push_aux(k, &mut aux),
-            Body::Snap(snap) => snap.push_aux(k, &mut aux),
-            Body::Post(post) => post.push_aux(&mut aux),
-        }?;
+        self.push_aux(k, &mut aux)?;
         Ok(Witness::new(aux, &inputs))
+    }
+
+    /// Fails as [`witness`](Self::witness) would, and holds only a few challenges' values at once.
+    pub fn check(&self, k: usize) -> Result<()> {
+        self.check_partition(k);
+        self.push_aux(k, &mut Packer::dropping_blocks())
+    }
+
+    fn push_aux(&self, k: usize, out: &mut Packer) -> Result<()> {
+        match &self.0 {
+            Body::PoRep(porep) => porep.push_aux(k, out),
+            Body::Snap(snap) => snap.push_aux(k, out),
+            Body::Post(post) => post.push_aux(out),
+        }
     }
 
     /// Asks `filecoin-proofs-api` whether `proof` proves this statement.

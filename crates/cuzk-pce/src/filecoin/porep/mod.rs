@@ -153,14 +153,18 @@ impl PoRep {
         let claim = Claim {
             proof: c1.proof,
             miner_id: request.miner_id,
-            sector_number: sector_number.ok_or(Fault::Missing("the sector number"))?,
+            // Protocol buffers cannot tell sector 0 from none.
+            sector_number: sector_number.unwrap_or(0),
             ticket: c1.ticket,
             seed: c1.seed,
             comm_d: scalar(&c1.comm_d, "comm_d")?,
             comm_r: scalar(&c1.comm_r, "comm_r")?,
         };
-        Fault::ReplicaId { miner_id: claim.miner_id, sector_number: claim.sector_number }
-            .unless(claim.replica_id().to_bytes_le() == c1.replica_id)?;
+        let fault = match sector_number {
+            Some(sector_number) => Fault::ReplicaId { miner_id: claim.miner_id, sector_number },
+            None => Fault::Missing("the sector number"),
+        };
+        fault.unless(claim.replica_id().to_bytes_le() == c1.replica_id)?;
         Fault::count("partitions", claim.proof.partitions().into(), c1.partitions.len())?;
         let challenges = porep_params(claim.proof).challenges.num_challenges_per_partition();
         for texts in &c1.partitions {

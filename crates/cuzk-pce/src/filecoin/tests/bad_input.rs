@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::samples::unwrapped;
 use super::{decode, id, request, window_post};
 use crate::Witness;
+use crate::filecoin::statement::Body;
 use crate::filecoin::{Kind, Request, Result, Statement};
 
 fn witnesses(request: &Request) -> Result<Vec<Witness>> {
@@ -23,6 +24,13 @@ fn assert_refused(request: &Request, words: &[&str], change: impl FnOnce(&mut Re
     let message = error.to_string();
     assert!(error.is_bad_request() && message.len() < 500, "{message}");
     assert!(words.iter().all(|word| message.contains(word)), "{message}");
+    if let Ok(statement) = Statement::decode(&request) {
+        assert_eq!(check(&statement).unwrap_err().to_string(), message);
+    }
+}
+
+fn check(statement: &Statement) -> Result<()> {
+    (0..statement.partitions()).try_for_each(|k| statement.check(k))
 }
 
 fn bare(request: &Request) -> Value {
@@ -51,6 +59,16 @@ fn every_form_of_c1_json_gives_the_same_witness() {
         assert_eq!(witnesses(&request).unwrap(), expected);
     }
     assert_eq!(witnesses(&Request { sector_number: None, ..request }).unwrap(), expected);
+}
+
+#[test]
+fn bare_json_with_no_sector_number_can_be_for_sector_0() {
+    let Body::PoRep(mut porep) = decode(&request("porep-2k")).0 else { unreachable!() };
+    porep.claim.sector_number = 0;
+    // The replica id is accepted. The paths, made for another sector, are not.
+    assert_refused(&porep.to_request(), &["challenge 0", "seed"], |r| {
+        (r.vanilla_proof, r.sector_number) = (unwrapped(r), None);
+    });
 }
 
 #[test]
@@ -213,6 +231,7 @@ fn no_changed_byte_panics_or_changes_a_witness() {
         if kind == Kind::PoRep {
             good.vanilla_proof = unwrapped(&good);
         }
+        check(&decode(&good)).unwrap();
         assert_eq!(decode(&good).circuit_id(), id(&format!("{kind}-2k")));
         let expected = witnesses(&good).unwrap().remove(0);
         let mut refused = 0;
