@@ -19,6 +19,11 @@ const KINDS: [(ProofKind, Kind); 4] = [
     (ProofKind::WinningPost, Kind::WinningPost),
 ];
 
+/// The kind that has this number on the wire.
+pub(crate) fn kind_of(number: i32) -> Option<Kind> {
+    KINDS.iter().find(|(known, _)| *known as i32 == number).map(|&(_, kind)| kind)
+}
+
 impl SubmitProofRequest {
     /// The message that asks for `request` at its kind's usual priority.
     pub fn new(request_id: &str, request: Request) -> Self {
@@ -42,9 +47,9 @@ impl SubmitProofRequest {
     }
 
     /// What is to be proved, or `None` if the message names no known kind.
-    pub fn into_request(self) -> Option<Request<Bytes>> {
+    pub(crate) fn into_request(self) -> Option<Request<Bytes>> {
         Some(Request {
-            kind: KINDS.iter().find(|(number, _)| *number == self.proof_kind())?.1,
+            kind: kind_of(self.proof_kind)?,
             registered_proof: self.registered_proof,
             vanilla_proof: self.vanilla_proof,
             vanilla_proofs: self.vanilla_proofs,

@@ -58,7 +58,7 @@ pub struct Daemon {
     pub socket_mode: u32,
     /// The largest request.
     pub max_request_size: Size,
-    /// The most request bytes that unfinished jobs may hold.
+    /// The most request bytes that uploads and unfinished jobs may hold.
     pub max_queued: Budget,
     /// How long a finished job can be awaited.
     pub result_ttl: Period,

@@ -10,12 +10,14 @@ use tracing::{info, warn};
 
 use super::Daemon;
 use super::content::Content;
+use super::intake::Reserved;
 use super::jobs::{Claim, Name, Outcome};
 use super::report::Report;
+use super::room::Room;
 use crate::proto::await_proof_response::Status as JobStatus;
 use crate::proto::proving_engine_server::ProvingEngine;
 use crate::proto::{self as pb, Priority, srs_status::Tier};
-use crate::prover::{kind_name, options};
+use crate::prover::{class, kind_name, options};
 
 const MAX_ID_BYTES: usize = 512;
 
@@ -24,7 +26,11 @@ type Answer<T> = Result<Response<T>, Status>;
 pub(super) struct Service(pub Arc<Daemon>);
 
 impl Service {
-    async fn admit(&self, mut message: pb::SubmitProofRequest) -> Result<Claim, Status> {
+    async fn admit(
+        &self,
+        mut message: pb::SubmitProofRequest,
+        room: Option<Room>,
+    ) -> Result<Claim, Status> {
         let id = std::mem::take(&mut message.request_id);
         if id.len() > MAX_ID_BYTES {
             let why = format!("request_id has {} bytes; the limit is {MAX_ID_BYTES}", id.len());
@@ -41,11 +47,11 @@ impl Service {
             )?;
 
         let (daemon, kind) = (self.0.clone(), request.kind);
-        let (claim, duty) = daemon.jobs.admit(&id, kind, content, bytes as u64).map_err(|why| {
-            warn!(job = ?id, kind = kind_name(kind), "refused: {why}");
-            daemon.metrics.count_refused(kind);
-            Status::resource_exhausted(why.to_string())
-        })?;
+        // A request that named its kind late, or twice, has its room in another class.
+        let room = room.filter(|room| room.class == class(kind));
+        let room = room.map_or_else(|| daemon.reserve(kind, bytes), Ok)?;
+        let admitted = daemon.jobs.admit(&id, kind, content, room);
+        let (claim, duty) = admitted.map_err(|why| daemon.refuse(kind, why))?;
         let id = claim.name.id.clone();
         info!(job = ?id, kind = kind_name(kind), bytes, shared = duty.is_none(), "admitted");
         let Some(duty) = duty else {
@@ -79,6 +85,12 @@ impl Service {
             || Status::not_found("no job has this id: it was never given, or has expired");
         self.0.jobs.find(id).ok_or_else(unknown)
     }
+}
+
+/// A call's message, and the room that it was given while it arrived.
+fn arrived<T>(call: Request<T>) -> (T, Option<Room>) {
+    let room = call.extensions().get::<Reserved>().and_then(Reserved::take);
+    (call.into_inner(), room)
 }
 
 /// How far `asked` is above the priority that Curio gives this kind.
@@ -133,7 +145,8 @@ impl ProvingEngine for Service {
         if self.0.draining.is_cancelled() {
             return Err(Status::unavailable("the daemon is shutting down"));
         }
-        let claim = self.admit(call.into_inner()).await?;
+        let (message, room) = arrived(call);
+        let claim = self.admit(message, room).await?;
         let (job_id, queue_position) = (claim.name.id.clone(), claim.position as u32);
         claim.detach();
         Ok(pb::SubmitProofResponse { job_id, queue_position, assigned_gpu: String::new() }.into())
@@ -152,9 +165,9 @@ impl ProvingEngine for Service {
     }
 
     async fn prove(&self, call: Request<pb::ProveRequest>) -> Answer<pb::ProveResponse> {
-        let submit = call.into_inner().submit;
-        let claim =
-            self.admit(submit.ok_or(Status::invalid_argument("submit is missing"))?).await?;
+        let (message, room) = arrived(call);
+        let submit = message.submit.ok_or(Status::invalid_argument("submit is missing"))?;
+        let claim = self.admit(submit, room).await?;
         let outcome = claim.name.outcome().await;
         Ok(pb::ProveResponse { result: Some(result(&claim.name, Some(outcome))) }.into())
     }

@@ -1,4 +1,4 @@
-//! The daemon's jobs: shared by content, found by name, limited in bytes, and forgotten in time.
+//! The daemon's jobs: shared by content, found by name, and forgotten in time.
 //!
 //! A [`Work`] is one proof being made. It runs for as long as somebody holds an [`Interest`] in
 //! it: a waiting `Prove` call, or the name that `SubmitProof` gave it.
@@ -9,19 +9,16 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use cuzk_pce::filecoin::Kind;
-use cuzk_sched::Class;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::content::Content;
-use crate::config::Size;
+use super::room::Room;
 use crate::prover::{Proof, class};
 
 /// The most names that are kept. Past it, finished jobs are forgotten early.
 const MAX_NAMES: usize = 1 << 16;
-/// What a job counts for at least, which bounds the number of small ones.
-const MIN_BYTES: u64 = 1 << 16;
 
 /// How a job ended.
 #[derive(Clone, Debug)]
@@ -31,22 +28,14 @@ pub(super) enum Outcome {
     Cancelled,
 }
 
-/// Why a request was not admitted.
+/// A request found no room for its id.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Refusal {
-    #[error(
-        "the queue is full: it holds {queued}, this request has {size}, and its kind may fill \
-         {share} of daemon.max_queued"
-    )]
-    Full { queued: Size, size: Size, share: Size },
-    #[error("the queue is full: {MAX_NAMES} job ids are unfinished")]
-    TooManyNames,
-}
+#[error("the queue is full: {MAX_NAMES} job ids are unfinished")]
+pub(super) struct TooManyNames;
 
-pub(super) struct Work {
+struct Work {
     kind: Kind,
     content: Content,
-    bytes: u64,
     began: Instant,
     stop: CancellationToken,
     interest: Weak<Interest>,
@@ -125,7 +114,8 @@ struct Table {
     names: HashMap<String, Arc<Name>>,
     /// Work that an equal request may share: running, or completed and not yet expired.
     shared: HashMap<Content, Arc<Work>>,
-    unfinished: Vec<Arc<Work>>,
+    unfinished: Vec<(Arc<Work>, Room)>,
+    ended: u64,
 }
 
 impl Table {
@@ -170,28 +160,27 @@ impl Table {
 /// All jobs.
 pub(super) struct Jobs {
     table: Mutex<Table>,
-    max_queued: u64,
     ttl: Duration,
 }
 
 impl Jobs {
-    pub fn new(max_queued: u64, ttl: Duration) -> Self {
-        Self { table: Mutex::default(), max_queued, ttl }
+    pub fn new(ttl: Duration) -> Self {
+        Self { table: Mutex::default(), ttl }
     }
 
-    /// Joins an equal job, or makes a new one if there is room.
+    /// Joins an equal job, or makes a new one, which keeps `room` until it ends.
     pub fn admit(
         &self,
         id: &str,
         kind: Kind,
         content: Content,
-        bytes: u64,
-    ) -> Result<(Claim, Option<Duty>), Refusal> {
+        room: Room,
+    ) -> Result<(Claim, Option<Duty>), TooManyNames> {
         let mut table = self.table.lock();
         let mut ttl = self.ttl;
         while table.names.len().max(table.shared.len()) >= MAX_NAMES {
             if ttl.is_zero() {
-                return Err(Refusal::TooManyNames);
+                return Err(TooManyNames);
             }
             ttl /= 4;
             table.forget(ttl);
@@ -199,46 +188,27 @@ impl Jobs {
         let (work, interest, duty) = match table.share(&content) {
             Some((work, interest)) => (work, interest, None),
             None => {
-                let bytes = bytes.max(MIN_BYTES);
-                self.check_room(&table.unfinished, class(kind), bytes)?;
                 let stop = CancellationToken::new();
                 let held = Arc::new(stop.clone().drop_guard());
                 let (interest, began, end) =
                     (Arc::downgrade(&held), Instant::now(), SetOnce::new());
-                let work = Arc::new(Work { kind, content, bytes, began, stop, interest, end });
+                let work = Arc::new(Work { kind, content, began, stop, interest, end });
                 table.shared.insert(content, work.clone());
-                table.unfinished.push(work.clone());
+                table.unfinished.push((work.clone(), room));
                 (work.clone(), held, Some(Duty(work)))
             }
         };
         let rank = |work: &Work| (class(work.kind), work.began);
-        let position = table.unfinished.iter().filter(|other| rank(other) < rank(&work)).count();
+        let position =
+            table.unfinished.iter().filter(|(other, _)| rank(other) < rank(&work)).count();
         Ok((Claim { name: table.name(id, &work), position, interest }, duty))
-    }
-
-    /// Each class leaves room for those above it, and can always have one job.
-    fn check_room(&self, unfinished: &[Arc<Work>], of: Class, bytes: u64) -> Result<(), Refusal> {
-        let sixteenths = match of {
-            Class::Urgent => 16,
-            Class::Deadline => 15,
-            Class::Bulk => 12,
-        };
-        let share = self.max_queued / 16 * sixteenths;
-        let queued: u64 = unfinished.iter().map(|work| work.bytes).sum();
-        if queued + bytes > share && unfinished.iter().any(|work| class(work.kind) == of) {
-            return Err(Refusal::Full {
-                queued: Size(queued),
-                size: Size(bytes),
-                share: Size(share),
-            });
-        }
-        Ok(())
     }
 
     /// Answers all who wait. Only a proof is kept for later requests.
     pub fn finish(&self, Duty(work): Duty, outcome: Outcome) {
         let mut table = self.table.lock();
-        table.unfinished.retain(|other| !Arc::ptr_eq(other, &work));
+        table.ended += 1;
+        table.unfinished.retain(|(other, _)| !Arc::ptr_eq(other, &work));
         let listed = table.shared.get(&work.content).is_some_and(|other| Arc::ptr_eq(other, &work));
         if listed && (self.ttl.is_zero() || !matches!(outcome, Outcome::Completed(_))) {
             table.shared.remove(&work.content);
@@ -255,9 +225,14 @@ impl Jobs {
         self.table.lock().forget(self.ttl);
     }
 
-    /// The kind and the bytes of each job that has not ended.
-    pub fn unfinished(&self) -> Vec<(Kind, u64)> {
-        self.table.lock().unfinished.iter().map(|work| (work.kind, work.bytes)).collect()
+    /// How many jobs have ended, in any way.
+    pub fn ended(&self) -> u64 {
+        self.table.lock().ended
+    }
+
+    /// The kind of each job that has not ended.
+    pub fn unfinished(&self) -> Vec<Kind> {
+        self.table.lock().unfinished.iter().map(|(work, _)| work.kind).collect()
     }
 
     /// Whether a submitted job is running, or ended within `patience` and is not yet fetched.
@@ -276,15 +251,20 @@ mod tests {
     use cuzk_pce::filecoin::Request;
 
     use super::*;
+    use crate::daemon::room::Space;
 
-    const MIB: u64 = 1 << 20;
-
-    fn admit(jobs: &Jobs, id: &str, kind: Kind, n: u64) -> Result<(Claim, Option<Duty>), Refusal> {
-        jobs.admit(id, kind, Content::of(&Request { miner_id: n, ..Request::new(kind) }), MIB)
+    fn admit(
+        jobs: &Jobs,
+        id: &str,
+        kind: Kind,
+        n: u64,
+    ) -> Result<(Claim, Option<Duty>), TooManyNames> {
+        let room = Space::new(0).reserve(class(kind), 0).unwrap();
+        jobs.admit(id, kind, Content::of(&Request { miner_id: n, ..Request::new(kind) }), room)
     }
 
     fn jobs() -> Jobs {
-        Jobs::new(16 * MIB, Duration::from_secs(60))
+        Jobs::new(Duration::from_secs(60))
     }
 
     #[test]
@@ -319,15 +299,11 @@ mod tests {
     }
 
     #[test]
-    fn sealing_leaves_room_for_both_kinds_of_post() {
+    fn a_position_counts_only_the_jobs_that_go_first() {
         let jobs = jobs();
-        let mut held = Vec::new();
-        for (kind, room) in [(Kind::Snap, 12), (Kind::WindowPost, 3), (Kind::WinningPost, 1)] {
-            let admitted: Vec<_> = (0..99).map_while(|n| admit(&jobs, "", kind, n).ok()).collect();
-            assert_eq!(admitted.len(), room, "{kind}");
-            assert_eq!(admitted[0].0.position, 0);
-            held.extend(admitted);
-        }
+        let kinds = [Kind::Snap, Kind::PoRep, Kind::WinningPost, Kind::WindowPost];
+        let positions = kinds.map(|kind| admit(&jobs, "", kind, 1).unwrap().0.position);
+        assert_eq!(positions, [0, 1, 0, 1]);
     }
 
     #[test]

@@ -110,7 +110,7 @@ impl Metrics {
             ("queue_depth", "Jobs that have not started.", now.counters.queue_depth as u64),
             ("running_jobs", "Jobs under way.", running),
             ("gpu_workers", "Workers, over all devices.", now.gpu_workers.len() as u64),
-            ("queued_bytes", "Request bytes of unfinished jobs.", now.queued_bytes),
+            ("queued_bytes", "Bytes of uploads and of unfinished jobs.", now.queued_bytes),
             ("damaged_keys", "Keys whose digest is wrong.", now.damaged_keys.len() as u64),
             ("memory_budget_bytes", "The engine's host memory.", now.memory.total_bytes),
             ("memory_used_bytes", "How much of it is spoken for.", now.memory.used_bytes),

@@ -4,32 +4,40 @@ mod activation;
 mod authority;
 mod content;
 mod grpc;
+mod heap;
 mod http;
+mod intake;
 mod jobs;
 mod listen;
 mod metrics;
 mod page;
 mod report;
+mod room;
+mod skim;
 mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use cuzk_pce::filecoin::Kind;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tonic::Status;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use tonic_health::ServingStatus;
+use tower::util::MapRequestLayer;
 use tracing::{info, warn};
 
 use self::jobs::Jobs;
 use self::listen::{Access, Listener};
 use self::metrics::Metrics;
+use self::room::{Room, Space};
 use crate::config::{Address, Config, Size};
 use crate::params::Store;
 use crate::progress::Progress;
 use crate::proto::proving_engine_server::{ProvingEngineServer, SERVICE_NAME};
-use crate::prover::{self, Prover};
+use crate::prover::{self, Prover, class, kind_name};
 use crate::{files, proto};
 
 /// How long a daemon that is stopping waits for a submitted job's result to be fetched.
@@ -42,11 +50,24 @@ const POLL: Duration = Duration::from_millis(20);
 struct Daemon {
     prover: Arc<Prover>,
     jobs: Jobs,
+    space: Space,
+    max_request_bytes: usize,
     metrics: Metrics,
     draining: CancellationToken,
 }
 
 impl Daemon {
+    fn reserve(&self, kind: Kind, bytes: usize) -> Result<Room, Status> {
+        self.space.reserve(class(kind), bytes as u64).map_err(|full| self.refuse(kind, full))
+    }
+
+    /// Logs and counts a request that found no room, and gives its answer.
+    fn refuse(&self, kind: Kind, why: impl std::fmt::Display) -> Status {
+        warn!(kind = kind_name(kind), "refused: {why}");
+        self.metrics.count_refused(kind);
+        Status::resource_exhausted(why.to_string())
+    }
+
     fn metrics_text(&self) -> Result<String> {
         self.metrics.render(&report::Report::of(self))
     }
@@ -102,17 +123,23 @@ impl Sockets {
 
     /// Serves `prover` until `stop` is cancelled, and then until all admitted work is done.
     pub async fn serve(
-        mut self,
+        self,
         prover: Arc<Prover>,
         config: Config,
         stop: CancellationToken,
     ) -> Result<()> {
         let settings = &config.daemon;
-        let jobs = Jobs::new(max_queued(&config)?, settings.result_ttl.0);
-        let daemon = Arc::new(Daemon { prover, jobs, metrics: Metrics::new()?, draining: stop });
+        let daemon = Arc::new(Daemon {
+            prover,
+            jobs: Jobs::new(settings.result_ttl.0),
+            space: Space::new(max_queued(&config)?),
+            max_request_bytes: settings.max_request_size.0 as usize,
+            metrics: Metrics::new()?,
+            draining: stop,
+        });
 
         let mut background = tokio::task::JoinSet::new();
-        background.spawn(upkeep::expire_results(daemon.clone()));
+        background.spawn(upkeep::tidy(daemon.clone()));
         if let Some(listener) = self.status {
             background.spawn(http::serve(listener, daemon.clone()));
         }
@@ -130,8 +157,10 @@ impl Sockets {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let engine = ProvingEngineServer::new(grpc::Service(daemon.clone()))
-            .max_decoding_message_size(settings.max_request_size.0 as usize);
-        let router = (self.server.add_service(engine).add_service(health))
+            .max_decoding_message_size(daemon.max_request_bytes);
+        let limited = daemon.clone();
+        let intake = MapRequestLayer::new(move |call| intake::limit(&limited, call));
+        let router = (self.server.layer(intake).add_service(engine).add_service(health))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
 

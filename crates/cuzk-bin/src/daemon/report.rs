@@ -169,7 +169,7 @@ impl Report {
                 pending_handles: count(PartitionState::Finishing),
             },
             draining: daemon.draining.is_cancelled(),
-            queued_bytes: unfinished.iter().map(|(_, bytes)| bytes).sum(),
+            queued_bytes: daemon.space.used(),
             queues,
             devices: now.devices.iter().map(device).collect(),
             damaged_keys: daemon.prover.damaged_keys().iter().map(ToString::to_string).collect(),
@@ -178,13 +178,13 @@ impl Report {
 }
 
 /// Jobs that are being decoded, or that wait for their key, are pending too.
-fn queue(kind: Kind, now: &Snapshot, unfinished: &[(Kind, u64)]) -> Queue {
+fn queue(kind: Kind, now: &Snapshot, unfinished: &[Kind]) -> Queue {
     let proof_kind = kind_name(kind);
     let started = |job: &&JobStatus| {
         job.options.kind == proof_kind && job.count(PartitionState::Pending) < job.partitions.len()
     };
     let in_progress = now.jobs.iter().filter(started).count();
-    let all = unfinished.iter().filter(|(other, _)| *other == kind).count();
+    let all = unfinished.iter().filter(|&&other| other == kind).count();
     Queue { proof_kind, pending: all.saturating_sub(in_progress), in_progress }
 }
 

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
-use super::Daemon;
+use super::{Daemon, heap};
 use crate::config::Config;
 use crate::params::{Stamp, Store};
 use crate::prover::Prover;
@@ -17,10 +17,16 @@ use crate::prover::Prover;
 /// How often key files are looked at again.
 const RECHECK: Duration = Duration::from_secs(5);
 
-pub(super) async fn expire_results(daemon: Arc<Daemon>) {
+/// Forgets old results, and gives back the memory of the jobs that have ended.
+pub(super) async fn tidy(daemon: Arc<Daemon>) {
+    let mut trimmed = 0;
     loop {
         sleep(Duration::from_secs(1)).await;
         daemon.jobs.expire();
+        let ended = daemon.jobs.ended();
+        if std::mem::replace(&mut trimmed, ended) != ended {
+            let _ = tokio::task::spawn_blocking(heap::trim).await;
+        }
     }
 }
 
@@ -63,23 +69,24 @@ fn survey(store: &Store) {
     }
 }
 
-/// Loads each wanted key that has never loaded. A failure is logged when it is a new one.
-async fn preload(
-    prover: &Prover,
-    config: &Config,
-    tried: &mut HashMap<CircuitId, Result<(), String>>,
-) {
+/// The last attempt to load a key: its files at the time, and why it failed.
+type Attempt = ([Option<Stamp>; 3], Option<String>);
+
+/// Loads each wanted key that has not loaded as its files are now, so that no request has to. A
+/// failure is logged when it is a new one.
+async fn preload(prover: &Prover, config: &Config, tried: &mut HashMap<CircuitId, Attempt>) {
     for circuit in wanted_keys(config, prover.store()) {
-        if tried.get(&circuit) == Some(&Ok(())) {
+        let (stamps, last) = (prover.store().stamps(circuit), tried.get(&circuit));
+        if last.is_some_and(|(then, failure)| *then == stamps && failure.is_none()) {
             continue;
         }
-        let result = prover.preload(circuit).await.map(drop).map_err(|why| format!("{why:#}"));
-        match &result {
-            _ if tried.get(&circuit) == Some(&result) => {}
-            Ok(()) => info!(%circuit, "loaded the key"),
-            Err(why) => warn!(%circuit, "cannot load the key yet: {why}"),
+        let failure = prover.preload(circuit).await.err().map(|why| format!("{why:#}"));
+        match &failure {
+            _ if last.is_some_and(|(_, earlier)| *earlier == failure) => {}
+            None => info!(%circuit, "loaded the key"),
+            Some(why) => warn!(%circuit, "cannot load the key yet: {why}"),
         }
-        tried.insert(circuit, result);
+        tried.insert(circuit, (stamps, failure));
     }
 }
 

@@ -3,77 +3,39 @@
 mod devices;
 mod keys;
 mod kind;
+mod lane;
+mod proof;
 mod verify;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use cuzk_gpu::ProvingKey;
 use cuzk_gpu::backend::Keep;
 use cuzk_pce::filecoin::{CircuitId, Kind, Request, Statement};
 use cuzk_pce::{Scalar, Witness};
-use cuzk_sched::{Class, Engine, InputError, Options};
+use cuzk_sched::{Class, Engine, InputError, Options, PartitionState, Ticket};
 pub use devices::{Devices, ram_budget};
 pub(crate) use keys::advice;
 pub(crate) use kind::class;
 pub use kind::{kind_name, options};
 use parking_lot::Mutex;
-use serde::Serialize;
-use tokio::sync::{Semaphore, oneshot};
+pub use proof::{Proof, Times};
+use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 pub use verify::verify;
 
 use self::keys::{Key, Keys};
+use self::lane::Lane;
 use crate::config::Config;
 use crate::params::Store;
 
-/// A verified answer to a request.
-#[derive(Clone, Debug)]
-pub struct Proof {
-    /// 192 bytes for each partition; or one aggregate, for non-interactive PoRep.
-    pub bytes: Vec<u8>,
-    /// The circuit.
-    pub circuit: CircuitId,
-    /// Where the time went.
-    pub times: Times,
-}
-
-/// Seconds in each stage. The stages of different partitions overlap.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Times {
-    /// Decoding and checking the request.
-    pub decode: f64,
-    /// Opening and loading the key.
-    pub key: f64,
-    /// Waiting for earlier jobs.
-    pub queue: f64,
-    /// Making witnesses.
-    pub synthesis: f64,
-    /// Holding a device.
-    pub device: f64,
-    /// Assembling, verifying and aggregating.
-    pub finish: f64,
-    /// From the request to the answer.
-    pub total: f64,
-}
-
-impl Times {
-    /// Each stage by its name.
-    pub fn stages(&self) -> [(&'static str, f64); 6] {
-        let Self { decode, key, queue, synthesis, device, finish, total: _ } = *self;
-        [
-            ("decode", decode),
-            ("key", key),
-            ("queue", queue),
-            ("synthesis", synthesis),
-            ("device", device),
-            ("finish", finish),
-        ]
-    }
-}
+/// A partition whose witness is not begun this soon is checked on its own. The wait spares an
+/// idle prover from hashing anything twice.
+const CHECK_AFTER: Duration = Duration::from_millis(200);
 
 /// A decoded request with its key, as the engine takes it.
 pub struct Job {
@@ -102,29 +64,6 @@ impl cuzk_sched::Job for Job {
 
     fn witness_bytes(&self) -> u64 {
         self.statement.circuit_id().witness_bytes() as u64
-    }
-}
-
-/// The threads that decode and aggregate for one class, so that no class waits for another.
-struct Lane {
-    turns: Arc<Semaphore>,
-    pool: Arc<rayon::ThreadPool>,
-}
-
-impl Lane {
-    fn new(class: Class) -> Result<Self> {
-        let pool =
-            rayon::ThreadPoolBuilder::new().thread_name(move |_| format!("decode {class:?}"));
-        Ok(Self { turns: Arc::new(Semaphore::new(2)), pool: Arc::new(pool.build()?) })
-    }
-
-    /// Runs `work` in order of arrival. A panic in it is an error.
-    async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (turn, pool) = (self.turns.clone().acquire_owned().await?, self.pool.clone());
-        spawn_blocking(move || (pool.install(work), turn).0).await?
     }
 }
 
@@ -214,6 +153,42 @@ impl Prover {
         statement: Arc<Statement>,
         options: Options,
     ) -> Result<Proof> {
+        let ticket = OnceLock::new();
+        tokio::select! {
+            proof = self.run(statement.clone(), options, &ticket) => proof,
+            Err(fault) = self.check_waiting(&statement, &ticket) => Err(fault),
+        }
+    }
+
+    /// Checks the hashes of the partitions that are waiting, for their key or behind other work.
+    async fn check_waiting(
+        &self,
+        statement: &Arc<Statement>,
+        ticket: &OnceLock<Ticket>,
+    ) -> Result<()> {
+        tokio::time::sleep(CHECK_AFTER).await;
+        let lane = self.lane(statement.circuit_id().kind);
+        for k in 0..statement.partitions() {
+            let waits = |ticket: &Ticket| {
+                ticket
+                    .progress()
+                    .is_some_and(|job| job.partitions[k].state == PartitionState::Pending)
+            };
+            if ticket.get().is_none_or(waits) {
+                let statement = statement.clone();
+                lane.run(move || Ok(statement.check(k)?)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a statement through its key and the engine. `ticket` is set once the engine has it.
+    async fn run(
+        &self,
+        statement: Arc<Statement>,
+        options: Options,
+        ticket: &OnceLock<Ticket>,
+    ) -> Result<Proof> {
         let (began, circuit) = (Instant::now(), statement.circuit_id());
         let (lane, keys) = (self.lane(circuit.kind), self.keys.clone());
         let srs = match statement.is_aggregated() {
@@ -232,7 +207,8 @@ impl Prover {
 
         let (reply, answer) = oneshot::channel();
         let job = Job { statement: statement.clone(), key: key.proving.clone() };
-        let _ticket = self.engine.submit_with(job, options, |result| drop(reply.send(result)))?;
+        let _ =
+            ticket.set(self.engine.submit_with(job, options, |result| drop(reply.send(result)))?);
         let proved = answer.await?.map_err(|error| match self.damage.lock().get(&circuit) {
             Some(damage) => anyhow::anyhow!("{error}; {damage}"),
             None => error.into(),

@@ -95,6 +95,20 @@ async fn each_fault_is_named_under_a_memory_cap_and_the_next_request_succeeds() 
     assert_proves(&sorted, &caller.prove("bad", &unsorted).await);
 }
 
+#[tokio::test]
+async fn a_corrupt_path_fails_while_its_key_is_still_loading() {
+    let home = Home::with(&[WINDOW]);
+    let _never = home.stall(WINDOW);
+    let daemon = home.serve("").await;
+    let caller = daemon.connect().await;
+    let sound = sample(WINDOW, 1);
+    caller.submit("sound", &sound).await.unwrap();
+    caller.submit("bad", &changed(&sound, |it| it.vanilla_proofs[1][150] ^= 1)).await.unwrap();
+    let answer = caller.wait("bad", 60_000).await.unwrap();
+    assert_says(&answer.error_message, "challenge 0: the Merkle path does not lead");
+    assert_eq!(caller.wait("sound", 1).await.unwrap().status(), Status::Timeout);
+}
+
 #[test]
 fn the_command_names_each_fault_and_writes_nothing() {
     let home = Home::with(&[WINDOW]);

@@ -2,7 +2,6 @@
 
 use cuzk_bin::proto::await_proof_response::Status;
 use cuzk_bin::proto::{ProveRequest, SubmitProofRequest};
-use cuzk_pce::filecoin::{Kind, Request};
 use tonic::Code;
 
 use crate::support::*;
@@ -117,6 +116,16 @@ async fn a_failure_is_not_replayed_and_a_repaired_key_is_noticed() {
 }
 
 #[tokio::test]
+async fn a_replaced_winning_key_is_loaded_before_any_request() {
+    let home = Home::with(&[WINNING]);
+    let mut daemon = home.serve("").await;
+    daemon.logged("loaded the key").await;
+    home.replace_key(WINNING, |bytes| bytes);
+    let reopened = async || (daemon.log().matches("opened the key").count() > 1).then_some(());
+    eventually("the key is opened again", reopened).await;
+}
+
+#[tokio::test]
 async fn results_expire() {
     let home = Home::with(&[WINDOW]);
     let daemon = home.serve("result_ttl = '1s'").await;
@@ -131,7 +140,7 @@ async fn results_expire() {
 async fn a_full_queue_refuses_and_leaves_room_for_winning_post() {
     let home = Home::with(&[WINDOW]);
     let _never = home.stall(WINDOW);
-    let daemon = home.serve("max_queued = '256KiB'\nmax_request_size = '1MB'").await;
+    let daemon = home.serve("max_queued = '256KiB'").await;
     let caller = daemon.connect().await;
     for seed in 0..3 {
         caller.submit("", &sample(WINDOW, seed)).await.unwrap();
@@ -140,7 +149,4 @@ async fn a_full_queue_refuses_and_leaves_room_for_winning_post() {
     assert_eq!(refusal.code(), Code::ResourceExhausted);
     assert_says(refusal.message(), "daemon.max_queued");
     caller.submit("", &sample(WINNING, 1)).await.unwrap();
-
-    let large = Request { vanilla_proof: vec![b' '; 2_000_000], ..Request::new(Kind::PoRep) };
-    assert_says(caller.submit("", &large).await.unwrap_err().message(), "limit is: 1000000 bytes");
 }

@@ -14,3 +14,4 @@ mod methods;
 mod slow;
 mod sockets;
 mod support;
+mod uploads;

@@ -72,7 +72,7 @@ async fn memory_levels_off_under_32_clients_that_hang_up_at_random() {
     let resident = soak(32, 16).await;
     let peaks: Vec<_> = resident.chunks(128).map(|part| part.iter().max().unwrap() >> 20).collect();
     println!("peak RSS in each quarter, MiB: {peaks:?}");
-    assert!(peaks[3] <= peaks[1] * 5 / 4, "{peaks:?}");
+    assert!(peaks[3] <= peaks[1] * 9 / 8, "{peaks:?}");
 }
 
 #[tokio::test]
