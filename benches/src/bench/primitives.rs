@@ -70,8 +70,9 @@ impl Device {
         }
     }
 
-    /// The transform in natural order. A GPU also gives `unordered` the seconds of each run without
-    /// the final reordering, which a prover does not need.
+    /// The transform in natural order. sppark also gives `unordered` the seconds of each run
+    /// without its final reordering; cuzk's last pass writes either order at the same cost.
+    #[cfg_attr(not(feature = "peers"), allow(unused_variables, clippy::ptr_arg))]
     fn ntt(&self, input: &[Scalar], runs: usize, unordered: &mut Vec<f64>) -> Runs<Vec<Scalar>> {
         let copy = || input.par_iter().copied().collect::<Vec<_>>();
         match self {
@@ -80,10 +81,9 @@ impl Device {
                 timed(|| Ok(cpu.ntt(&mut values, Direction::Forward).map(|()| values)?))
             }),
             Self::Cuda(cuda) => last_of(runs, || {
-                let (mut values, mut gate) = (copy(), OpenGate::default());
-                let time = cuda.timed_ntt(&mut values, Direction::Forward, &mut gate)?;
-                let passes = gate.spans.iter().filter(|span| span.name == "ntt");
-                unordered.push(passes.map(|span| span.duration.as_secs_f64()).sum());
+                let mut values = copy();
+                let time =
+                    cuda.timed_ntt(&mut values, Direction::Forward, &mut OpenGate::default())?;
                 Ok((values, time.as_secs_f64()))
             }),
             #[cfg(feature = "peers")]

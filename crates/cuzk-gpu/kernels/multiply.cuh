@@ -36,9 +36,12 @@ struct Jacobian {
         y = cross(m, s - x, yy2, twice(yy2));
     }
 
-    static DEVICE_CALL Jacobian doubled(Jacobian p) {
-        p.double_in_place();
-        return p;
+    // Out-of-line functions take points by reference. By value, nvcc 13.0 can give one argument's
+    // copy the stack slot that another is still to be read from.
+    static DEVICE_CALL Jacobian doubled(const Jacobian& p) {
+        Jacobian result = p;
+        result.double_in_place();
+        return result;
     }
 
     // 8M + 3S.
@@ -50,7 +53,7 @@ struct Jacobian {
         }
         const Fp zz = squared(z), dx = times(q.x, zz) - x, dy = times(times(q.y, z), zz) - y;
         if (dx.is_zero()) {
-            *this = dy.is_zero() ? doubled(*this) : identity();
+            *this = dy.is_zero() ? doubled(of(q)) : identity();
             return;
         }
         const Fp dx2 = squared(dx), dx3 = times(dx, dx2), v = times(x, dx2);
@@ -59,9 +62,10 @@ struct Jacobian {
         y = cross(dy, v - x, y, dx3);
     }
 
-    static DEVICE_CALL Jacobian sum(Jacobian p, Point q) {
-        p.add(q);
-        return p;
+    static DEVICE_CALL Jacobian sum(const Jacobian& p, const Point& q) {
+        Jacobian result = p;
+        result.add(q);
+        return result;
     }
 };
 

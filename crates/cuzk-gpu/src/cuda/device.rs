@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::context::{Buffer, Context};
 use super::driver::{DriverKind, Properties};
 use super::kernels::Kernels;
@@ -31,6 +33,9 @@ pub struct Device {
     pub roots: Roots,
     pub transfers: Transfers,
     pub store: Store,
+    /// Held over the kernels that prepare a key, so that two callers take turns and each copies
+    /// while the other computes.
+    pub preparing: Mutex<()>,
     lanes: [Lane; 2],
     pub context: Arc<Context>,
 }
@@ -69,6 +74,7 @@ impl Device {
             roots: Roots::upload(&context, &transfers)?,
             transfers,
             store: Store::new(limits.pinned),
+            preparing: Mutex::default(),
             lanes: [Lane::new(&context)?, Lane::new(&context)?],
             context,
         })

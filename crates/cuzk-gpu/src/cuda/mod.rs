@@ -189,6 +189,14 @@ impl Cuda {
         let device = self.device()?;
         work(&mut Run::begin(&device, Keep::Cached, gate, true)?)
     }
+
+    /// Borrows the lane of reserved keys if the shared one is busy and there are none.
+    fn run_on_either_lane(&self, work: impl FnOnce(&mut Run) -> Result<()>) -> Result<()> {
+        let device = self.device()?;
+        let borrows = device.lane(Keep::Cached).is_busy() && device.store.reserved_bytes() == 0;
+        let keep = if borrows { Keep::Reserved } else { Keep::Cached };
+        work(&mut Run::begin(&device, keep, &mut OpenGate::default(), true)?)
+    }
 }
 
 impl Backend for Cuda {
@@ -305,7 +313,7 @@ impl Backend for Cuda {
 
     fn scale_points(&self, points: &mut [G1Affine], scalars: &[Scalar]) -> Result<()> {
         backend::check_pairs(points.len(), scalars.len())?;
-        self.run(&mut OpenGate::default(), |run| points::scale(run, points, scalars))
+        self.run_on_either_lane(|run| points::scale(run, points, scalars))
     }
 
     fn transform_points(
@@ -316,6 +324,6 @@ impl Backend for Cuda {
     ) -> Result<()> {
         backend::check_runs(points.len(), len)?;
         points::reverse_runs(points, len);
-        self.run(&mut OpenGate::default(), |run| points::transform(run, points, len, direction))
+        self.run_on_either_lane(|run| points::transform(run, points, len, direction))
     }
 }

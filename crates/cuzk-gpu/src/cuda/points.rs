@@ -92,12 +92,14 @@ pub fn scale(run: &mut Run, points: &mut [G1Affine], scalars: &[Scalar]) -> Resu
     for (points, scalars) in points.chunks_mut(batch).zip(scalars.chunks(batch)) {
         let [array, factors] =
             transfers.upload_arrays(&mut room.clone(), [bytes_of(points), bytes_of(scalars)])?;
+        let turn = run.device.preparing.lock();
         run.launch(
             &run.device.kernels.prepare.scale_points,
             points.len(),
             &args![array, points.len(), factors, beta()],
         )?;
         run.drain()?;
+        drop(turn);
         transfers.download(array, bytes_of_mut(points))?;
     }
     Ok(())
@@ -138,12 +140,13 @@ pub fn transform(
     }
     for points in points.chunks_mut(batch) {
         let [array] = transfers.upload_arrays(&mut room.clone(), [bytes_of(points)])?;
-        let runs = points.len() / len;
+        let (runs, turn) = (points.len() / len, run.device.preparing.lock());
         for &(size, count, starts) in &levels {
             let args = args![array, runs, len, size, starts, count, twiddles, beta(), turns_back];
             run.launch(kernel, runs * count * size.div_ceil(4), &args)?;
         }
         run.drain()?;
+        drop(turn);
         transfers.download(array, bytes_of_mut(points))?;
     }
     Ok(())

@@ -41,6 +41,10 @@ impl Lane {
         })
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.memory.is_locked()
+    }
+
     /// Frees the working memory if nobody is using it, and says whether there was any.
     pub fn give_up_workspace(&self) -> bool {
         self.memory.try_lock().and_then(|mut memory| memory.workspace.take()).is_some()
