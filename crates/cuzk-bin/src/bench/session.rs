@@ -300,6 +300,8 @@ impl<'a> Session<'a> {
     /// Reports the most memory that the session took, and what it ends with.
     pub fn end(self, subject: &str) -> Result<()> {
         let Target::Library(prover) = &self.target else { return Ok(()) };
+        // Cancelled work would keep its device open, and leave the next circuit no memory.
+        prover.engine().drain();
         let (peak, now) = (self.memory.peak(), prover.engine().snapshot());
         let pinned: u64 = now.devices.iter().map(|device| device.info.pinned_used).sum();
         let vram: u64 = now.devices.iter().map(|device| device.info.memory_used).sum();
