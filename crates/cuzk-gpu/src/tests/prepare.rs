@@ -61,7 +61,7 @@ fn trusts_no_checkpoint_that_is_damaged_or_from_another_key() {
     let out = fixture.params.with_extension("out");
     for (suffix, left) in [("partial", "14"), ("half", "234")] {
         attempt(&fixture, &out, "folding C");
-        assert_eq!(fs::read(out.with_added_extension("spectrum")).unwrap(), []);
+        assert!(fs::read(out.with_added_extension("spectrum")).unwrap().is_empty());
         let mut bytes = fs::read(out.with_added_extension(suffix)).unwrap();
         bytes[200] ^= 1;
         fs::write(out.with_added_extension(suffix), bytes).unwrap();
