@@ -119,6 +119,7 @@ impl<'a> Pass<'a> {
                 fetching.map_or(Ok::<(), Error>(()), join)
             })?;
         }
+        // A pause on the way drops what was held, and kernels queued since then still read these.
         run.hold(self.places.clone());
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Puts a group of witnesses where kernels can read them.
 //!
 //! That is device memory if there is room. Otherwise it is pinned host memory, which kernels read
-//! over the bus: rows read their variables nearly in order, so that costs little.
+//! over the bus: rows read their variables nearly in order, so that is slower but workable.
 
 use std::borrow::Cow;
 use std::sync::Arc;
