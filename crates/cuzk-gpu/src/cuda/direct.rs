@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use blstrs::Scalar;
-use ff::Field;
 
 use super::context::Region;
 use super::msm::{self, Bases, DIGIT_BYTES, Load, MAX_CHUNKS, Plan, Rows, Scalars};
@@ -12,6 +11,7 @@ use super::raw::{Limbs, Projective, bytes_of, bytes_of_mut};
 use super::run::Run;
 use crate::Result;
 use crate::backend::Direction;
+use crate::cpu::ntt::reciprocal;
 use crate::key::Curve;
 
 /// Room for the smallest MSM's buckets, and for small arrays.
@@ -61,9 +61,7 @@ pub fn ntt(run: &mut Run, values: &mut [Scalar], direction: Direction) -> Result
     let transfers = &run.device.transfers;
     let scale = match direction {
         Direction::Forward => Scale::None,
-        Direction::Inverse => {
-            Scale::Constant(Scalar::from(values.len() as u64).invert().unwrap_or(Scalar::ZERO))
-        }
+        Direction::Inverse => Scale::Constant(reciprocal(values.len())),
     };
     let mut room = run.workspace(2 * Region::room(size_of_val(values)), 0)?;
     let [vector] = transfers.upload_arrays(&mut room, [bytes_of(values)])?;

@@ -16,7 +16,7 @@ use super::raw::{Limbs, bytes_of, bytes_of_mut};
 use super::run::Run;
 use crate::Result;
 use crate::backend::Direction;
-use crate::cpu::ntt::root;
+use crate::cpu::ntt::{reverse, root};
 use crate::key::Curve;
 
 /// The curve's parameter, without its sign.
@@ -107,7 +107,7 @@ pub fn scale(run: &mut Run, points: &mut [G1Affine], scalars: &[Scalar]) -> Resu
 
 /// Puts each run in bit-reversed order, as [`transform`] takes it.
 pub fn reverse_runs(points: &mut [G1Affine], len: usize) {
-    let reversed = |index: usize| index.reverse_bits().unbounded_shr(usize::BITS - len.ilog2());
+    let reversed = |index| reverse(index, len);
     points.par_chunks_mut(len).for_each(|points| {
         for index in (0..len).filter(|&index| index < reversed(index)) {
             points.swap(index, reversed(index));

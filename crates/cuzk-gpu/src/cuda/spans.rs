@@ -9,8 +9,8 @@ use super::load::{Check, decode, source};
 use super::msm::{self, Bases, MAX_CHUNKS};
 use super::residency::{Chunk, Place};
 use super::run::Run;
-use super::transfer::join;
 use crate::key::{ProvingKey, Query};
+use crate::overlap::join;
 use crate::{Error, Result};
 
 /// Some consecutive points of a query, on the device.

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::context::{Context, Pinned, Region, Stream};
 use crate::Result;
 use crate::key::{ProvingKey, Query};
+use crate::overlap::join;
 
 /// A whole number of points of either curve, and small enough to stay in the processor's cache.
 const PIECE_BYTES: usize = 3 << 20;
@@ -136,9 +137,4 @@ impl Transfers {
 /// The room that [`Transfers::upload_arrays`] needs.
 pub fn room_for(arrays: &[&[u8]]) -> usize {
     arrays.iter().map(|bytes| Region::room(bytes.len())).sum()
-}
-
-/// A thread's result, or its panic.
-pub fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
