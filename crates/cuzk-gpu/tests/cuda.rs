@@ -88,8 +88,8 @@ impl Job {
         assert!(info.memory_used <= info.memory_budget);
     }
 
-    /// A cap that leaves about `spare` bytes for the key's points and the witnesses.
-    fn cap(&self, kind: DriverKind, spare: u64) -> Option<u64> {
+    /// The lowest cap that proves.
+    fn least_cap(&self, kind: DriverKind) -> Option<u64> {
         let backend = open(kind, Limits::default(), small_chunks());
         let fixed = backend.info().memory_used;
         let Err(Error::TooLarge { needed, .. }) =
@@ -98,9 +98,21 @@ impl Job {
         else {
             panic!("16 MiB cannot be enough");
         };
-        // An eighth of so small a cap is set aside for the context.
-        Some((fixed + needed + spare) * 8 / 7)
+        cap(fixed + needed)
     }
+
+    /// A cap with all the working memory that helps, and room for `points` bytes of keys.
+    fn cap_for_keys(&self, kind: DriverKind, points: u64) -> Option<u64> {
+        let backend = open(kind, Limits::default(), small_chunks());
+        backend.load(&self.key, Keep::Cached, &mut OpenGate::default()).unwrap();
+        // A fifth of so small a budget is kept for witnesses.
+        cap((backend.info().memory_used - self.key.bytes() + points) * 5 / 4)
+    }
+}
+
+/// An eighth of so small a cap is set aside for the context.
+fn cap(budget: u64) -> Option<u64> {
+    Some(budget * 8 / 7)
 }
 
 fn small_chunks() -> Tweaks {
@@ -110,7 +122,7 @@ fn small_chunks() -> Tweaks {
 fn streams_what_does_not_fit(kind: DriverKind, _: u32) {
     for (prepared, pinned) in [(false, 0), (true, 100_000), (false, MIB)] {
         let job = Job::new(1000, prepared);
-        let backend = open(kind, Limits { vram: job.cap(kind, 0), pinned }, small_chunks());
+        let backend = open(kind, Limits { vram: job.least_cap(kind), pinned }, small_chunks());
         job.assert_right(&backend, &mut OpenGate::default());
         let held = backend.residency(&job.key);
         assert!(held.device < job.key.bytes() / 2, "{held:?}");
@@ -118,11 +130,21 @@ fn streams_what_does_not_fit(kind: DriverKind, _: u32) {
     }
 }
 
+fn a_key_that_does_not_fit_leaves_room_for_witnesses(kind: DriverKind, _: u32) {
+    let job = Job::new(1000, true);
+    let half = job.key.bytes() / 2;
+    let limits = Limits { vram: job.cap_for_keys(kind, half), pinned: 0 };
+    let backend = open(kind, limits, small_chunks());
+    job.assert_right(&backend, &mut OpenGate::default());
+    let held = backend.residency(&job.key).device;
+    assert!((half / 2..=half).contains(&held), "{held} bytes are resident, with room for {half}");
+}
+
 fn keys_take_turns(kind: DriverKind, _: u32) {
     let [first, second] = [false, true].map(|prepared| Job::new(1000, prepared));
     let backend = open(
         kind,
-        Limits { vram: first.cap(kind, first.key.bytes() * 5 / 4), pinned: 0 },
+        Limits { vram: first.cap_for_keys(kind, first.key.bytes() * 5 / 4), pinned: 0 },
         small_chunks(),
     );
     for (job, other) in [(&first, &second), (&second, &first), (&first, &second)] {
@@ -204,6 +226,7 @@ on_each_driver!(
     sorts_across_tiles,
     transforms_in_several_passes,
     streams_what_does_not_fit,
+    a_key_that_does_not_fit_leaves_room_for_witnesses,
     keys_take_turns,
     urgent_work_runs_in_pauses,
     proves_after_a_reset

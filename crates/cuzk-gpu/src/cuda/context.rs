@@ -33,13 +33,19 @@ impl Context {
         self.pinned_bytes.load(Relaxed)
     }
 
-    /// Device memory, within the budget.
-    pub fn allocate(self: &Arc<Self>, bytes: usize, what: &'static str) -> Result<Buffer> {
-        self.take(Resource::Memory, bytes, what).map(Buffer)
+    /// Device memory, if that leaves `spared` bytes of the budget.
+    pub fn allocate(
+        self: &Arc<Self>,
+        bytes: usize,
+        spared: usize,
+        what: &'static str,
+    ) -> Result<Buffer> {
+        let limit = self.budget.saturating_sub(spared as u64);
+        self.take(Resource::Memory, bytes, limit, what).map(Buffer)
     }
 
     pub fn pin(self: &Arc<Self>, bytes: usize, what: &'static str) -> Result<Pinned> {
-        self.take(Resource::PinnedMemory, bytes, what).map(Pinned)
+        self.take(Resource::PinnedMemory, bytes, u64::MAX, what).map(Pinned)
     }
 
     pub fn stream(self: &Arc<Self>) -> Result<Stream> {
@@ -58,11 +64,12 @@ impl Context {
         self: &Arc<Self>,
         resource: Resource,
         bytes: usize,
+        limit: u64,
         what: &'static str,
     ) -> Result<Owned> {
         let out_of_memory = || Error::OutOfMemory { what, bytes: bytes as u64 };
         let (size, on_device) = (bytes.max(1), resource == Resource::Memory);
-        let fits = |used: &u64| !on_device || *used <= self.budget;
+        let fits = |used: &u64| *used <= limit;
         let counter = self.counter(resource);
         (counter.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes as u64).filter(fits)))
             .map_err(|_| out_of_memory())?;
@@ -152,6 +159,14 @@ impl Region {
         }
         let taken = self.part(0, bytes);
         *self = self.after(Self::room(bytes).min(self.len));
+        Ok(taken)
+    }
+
+    /// Splits an array off the back.
+    pub fn take_last(&mut self, bytes: usize) -> Result<Self> {
+        let start = self.len.saturating_sub(bytes) / ALIGNMENT * ALIGNMENT;
+        let taken = self.after(start).take(bytes)?;
+        self.len = start;
         Ok(taken)
     }
 }

@@ -23,7 +23,7 @@ const OLDEST_CAPABILITY: (u32, u32) = (7, 5);
 /// What a context, the kernels' code and their stacks take, unseen by the count of allocations.
 const CONTEXT_BYTES: u64 = 768 << 20;
 
-/// What working memory leaves for witnesses and circuits: two groups of 32 GiB PoRep partitions.
+/// What working memory and keys leave for witnesses and circuits: two groups of 32 GiB PoRep partitions.
 const STAGING_BYTES: usize = 3 << 30;
 
 pub struct Device {
@@ -100,7 +100,7 @@ impl Device {
         let budget = self.context.budget as usize;
         let share = match keep {
             Keep::Reserved => budget / 32,
-            Keep::Cached => self.unreserved_bytes().saturating_sub(STAGING_BYTES.min(budget / 5)),
+            Keep::Cached => self.unreserved_bytes().saturating_sub(self.staging_share()),
         };
         wanted.min(share).max(least)
     }
@@ -108,11 +108,20 @@ impl Device {
     /// Allocates, evicting what `claim` outranks until there is room.
     pub fn allocate(&self, bytes: usize, what: &'static str, claim: Claim) -> Result<Buffer> {
         loop {
-            match self.context.allocate(bytes, what) {
+            // A pass over a key holds its chunks, so they could not give way to the next witnesses.
+            let spared = match claim {
+                Claim::Key(_) => self.staging_share().saturating_sub(self.store.staging_bytes()),
+                Claim::Work(_) => 0,
+            };
+            match self.context.allocate(bytes, spared, what) {
                 Err(Error::OutOfMemory { .. }) if self.make_room(claim) => {}
                 outcome => return outcome,
             }
         }
+    }
+
+    fn staging_share(&self) -> usize {
+        STAGING_BYTES.min(self.context.budget as usize / 5)
     }
 
     fn make_room(&self, claim: Claim) -> bool {

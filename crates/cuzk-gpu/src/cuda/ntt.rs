@@ -41,7 +41,7 @@ impl Roots {
         };
         let tables = [table(22, 10), table(14, 18), table(0, 14)];
         let tables = tables.each_ref().map(|table| cast_slice(table));
-        let buffer = context.allocate(room_for(&tables), "roots of unity")?;
+        let buffer = context.allocate(room_for(&tables), 0, "roots of unity")?;
         Ok(Self { tables: transfers.upload_arrays(&mut buffer.region(), tables)?, buffer })
     }
 }

@@ -178,6 +178,14 @@ impl Store {
         fits
     }
 
+    /// The device memory that holds witnesses, or is kept for the next ones.
+    pub fn staging_bytes(&self) -> usize {
+        let booked = *self.staged_bytes.lock();
+        let entries = self.entries.lock();
+        let spares = entries.values().flat_map(|entry| &entry.spare_staging);
+        booked + spares.map(|spare| spare.region().len()).sum::<usize>()
+    }
+
     /// Ends a booking, and keeps its buffer for the next witnesses.
     pub fn return_staging(&self, key: &ProvingKey, bytes: usize, mut buffer: Option<Buffer>) {
         *self.staged_bytes.lock() -= bytes;

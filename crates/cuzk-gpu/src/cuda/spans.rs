@@ -5,13 +5,14 @@
 use std::ops::Range;
 
 use super::context::{Event, Region};
+use super::device::Device;
 use super::load::{Check, decode, source};
 use super::msm::{self, Bases, MAX_CHUNKS};
 use super::residency::{Chunk, Place};
 use super::run::Run;
+use crate::Result;
 use crate::key::{ProvingKey, Query};
-use crate::overlap::join;
-use crate::{Error, Result};
+use crate::overlap::both;
 
 /// Some consecutive points of a query, on the device.
 pub struct Span {
@@ -25,25 +26,27 @@ pub struct Pass<'a> {
     key: &'a ProvingKey,
     places: Vec<Place>,
     span_chunks: usize,
+    /// At the back of the working memory, the first one last.
     slots: [Region; 2],
     room: Region,
+    has_first_span: bool,
 }
 
 impl<'a> Pass<'a> {
-    /// Divides `room`, so that each point of a span has `extra` bytes beside the MSM's own.
+    /// A pass over the chunks that hold the first `len` points of `query`. It divides `room`, so
+    /// that each point of a span has `extra` bytes beside the MSM's own.
     pub fn new(
         run: &mut Run,
         key: &'a ProvingKey,
-        query: Query,
+        (query, len): (Query, usize),
         extra: usize,
         mut room: Region,
     ) -> Result<Self> {
         let device = run.device;
+        let is_wanted = |place: &Place| place.query == query && place.points.start < len;
         // A key evicted meanwhile is still in its file.
-        let places = device
-            .store
-            .places(key, |place| place.query == query)
-            .unwrap_or_else(|| Place::in_file(key, query, device.chunk_len()).collect());
+        let in_file = || Place::in_file(key, query, device.chunk_len()).filter(is_wanted).collect();
+        let places = device.store.places(key, is_wanted).unwrap_or_else(in_file);
         let per_point = extra + msm::bytes_per_point(device, query.curve());
         let slot_bytes = |chunks: usize| {
             let streamed = |span: &[Place]| {
@@ -55,8 +58,7 @@ impl<'a> Pass<'a> {
             places.chunks(chunks).map(streamed).max().unwrap_or(0)
         };
         let fits = |&chunks: &usize| {
-            2 * slot_bytes(chunks) + key.len(query).min(chunks * device.chunk_len()) * per_point
-                <= room.len()
+            2 * slot_bytes(chunks) + len.min(chunks * device.chunk_len()) * per_point <= room.len()
         };
         let fewest_spans = places.len().div_ceil(device.tweaks.span_chunks.min(MAX_CHUNKS)).max(1);
         let span_chunks = (fewest_spans..=places.len())
@@ -64,9 +66,26 @@ impl<'a> Pass<'a> {
             .find(fits)
             .unwrap_or(1);
         let slot = slot_bytes(span_chunks);
-        let slots =
-            [room.take(slot)?, room.take(if places.len() > span_chunks { slot } else { 0 })?];
-        Ok(Self { key, places, span_chunks, slots, room })
+        let second = if places.len() > span_chunks { slot } else { 0 };
+        let slots = [room.take_last(slot)?, room.take_last(second)?];
+        Ok(Self { key, places, span_chunks, slots, room, has_first_span: false })
+    }
+
+    /// Does `work`, which uses the working memory up to the end of `used`. If that leaves the first
+    /// slot alone, the first span streams in meanwhile.
+    pub fn after<T>(
+        &mut self,
+        run: &mut Run,
+        used: Region,
+        work: impl FnOnce(&mut Run) -> Result<T>,
+    ) -> Result<T> {
+        let slot = self.slots[0];
+        if slot.len() == 0 || slot.address() < used.after(used.len()).address() {
+            return work(run);
+        }
+        let (device, free) = (run.device, run.mark()?);
+        self.has_first_span = true;
+        Ok(both(|| self.fetch(device, 0, free), || work(run))?.1)
     }
 
     /// The length of the longest span, and the least working memory that one is left.
@@ -83,53 +102,54 @@ impl<'a> Pass<'a> {
         mut visit: impl FnMut(&mut Run, Span) -> Result<()>,
     ) -> Result<()> {
         run.hold(self.places.clone());
-        let transfers = &run.device.transfers;
-        let spans = (self.places.chunks(self.span_chunks).zip(self.slots.iter().cycle()))
-            .map(|(places, &slot)| arrange(places, slot))
-            .collect::<Result<Vec<_>>>()?;
-        // Fills a span's slot, once the kernels that used it have passed `free`.
-        let fetch = |span: Option<&Vec<(&Place, Region)>>, free: Event| {
-            let streamed = span.into_iter().flatten().filter(|(place, _)| !place.is_on_device());
-            let copies: Vec<_> =
-                streamed.map(|(place, to)| (*to, source(self.key, place))).collect();
-            if copies.is_empty() {
-                Ok(())
-            } else {
-                free.wait().and_then(|()| transfers.upload(&copies))
-            }
-        };
-
-        if spans.first().is_some_and(|span| span.iter().any(|(place, _)| !place.is_on_device())) {
+        let device = run.device;
+        if !self.has_first_span && !self.streamed(0)?.is_empty() {
             let free = run.mark()?;
-            run.transfer("stream key", || fetch(spans.first(), free))?;
+            run.transfer("stream key", || self.fetch(device, 0, free))?;
         }
-        for (index, span) in spans.iter().enumerate() {
-            let (free, next) = (run.mark()?, spans.get(index + 1));
-            std::thread::scope(|scope| {
-                let fetching = next.map(|next| scope.spawn(move || fetch(Some(next), free)));
-                let mut room = self.room;
-                for (place, region) in span.iter().filter(|(place, _)| !place.is_on_device()) {
-                    checks.push(decode(run, place.query, *region)?);
+        for (index, places) in self.places.chunks(self.span_chunks).enumerate() {
+            let mut sum = |run: &mut Run| {
+                for (place, region) in self.streamed(index)? {
+                    checks.push(decode(run, place.query, region)?);
                 }
-                let bases =
-                    Bases::of_chunks(run, &mut room, span.iter().map(|(_, region)| *region))?;
-                let points = span[0].0.points.start..span[span.len() - 1].0.points.end;
+                let (mut room, chunks) = (self.room, self.arrange(index)?);
+                let bases = Bases::of_chunks(run, &mut room, chunks.iter().map(|chunk| chunk.1))?;
+                let points = places[0].points.start..places[places.len() - 1].points.end;
                 visit(run, Span { points, bases, room })?;
-                run.end_slice("decode")?;
-                fetching.map_or(Ok::<(), Error>(()), join)
-            })?;
+                run.end_slice("decode")
+            };
+            if self.streamed(index + 1)?.is_empty() {
+                sum(run)?;
+            } else {
+                let free = run.mark()?;
+                both(|| self.fetch(device, index + 1, free), || sum(run))?;
+            }
         }
         // A pause on the way drops what was held, and kernels queued since then still read these.
         run.hold(self.places.clone());
         Ok(())
     }
-}
 
-/// Where each chunk of a span will be on the device.
-fn arrange(places: &[Place], mut slot: Region) -> Result<Vec<(&Place, Region)>> {
-    let locate = |place| match place {
-        &Place { chunk: Chunk::Device(ref buffer), .. } => Ok((place, buffer.region())),
-        _ => Ok((place, slot.take(place.bytes())?)),
-    };
-    places.iter().map(locate).collect()
+    /// Where each chunk of a span will be on the device.
+    fn arrange(&self, span: usize) -> Result<Vec<(&Place, Region)>> {
+        let mut slot = self.slots[span % 2];
+        let locate = |place| match place {
+            &Place { chunk: Chunk::Device(ref buffer), .. } => Ok((place, buffer.region())),
+            _ => Ok((place, slot.take(place.bytes())?)),
+        };
+        self.places.chunks(self.span_chunks).nth(span).into_iter().flatten().map(locate).collect()
+    }
+
+    /// Those of them that are not resident.
+    fn streamed(&self, span: usize) -> Result<Vec<(&Place, Region)>> {
+        Ok(self.arrange(span)?.into_iter().filter(|(place, _)| !place.is_on_device()).collect())
+    }
+
+    /// Fills a span's slot, once the kernels that used it have passed `free`.
+    fn fetch(&self, device: &Device, span: usize, free: Event) -> Result<()> {
+        let copy = |(place, to)| (to, source(self.key, place));
+        let copies: Vec<_> = self.streamed(span)?.into_iter().map(copy).collect();
+        free.wait()?;
+        device.transfers.upload(&copies)
+    }
 }

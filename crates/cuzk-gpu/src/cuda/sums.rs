@@ -98,10 +98,7 @@ impl Work<'_> {
         // The digits replace `y`; then `x` is free, and joins the MSM's working memory.
         let (mut room, vector) = (loaded.workspace, key.circuit().domain_len() * DIGIT_BYTES);
         let y = room.take(vector)?;
-        let scalars =
-            quotient(run, loaded, &self.staged.witnesses[witness], room.part(0, vector), y)?;
-
-        let pass = Pass::new(run, key, query, 0, room)?;
+        let x = room.part(0, vector);
         // The sparse quotient is zero in the padding, and in about 31% of the rows of a circuit of bits.
         let wide_share =
             self.staged.variables[0].wide.count() as f64 / key.len(Query::L).max(1) as f64;
@@ -112,21 +109,21 @@ impl Work<'_> {
         };
         let load =
             |len: usize| Load { curve: query.curve(), len, used: (len as f64 * share) as usize };
+        let mut pass = Pass::new(run, key, (query, end), 0, room)?;
         let (longest, memory) = pass.largest();
         let rows = Plan::choose(run.device, load(longest.min(end)), Rows::digits(1), memory)?.rows;
-        let planes = scalars.recode(run, rows.windows(), y)?;
+        let planes = pass.after(run, x, |run| {
+            quotient(run, loaded, &self.staged.witnesses[witness], x, y)?.recode(
+                run,
+                rows.windows(),
+                y,
+            )
+        })?;
         pass.run(run, &mut self.checks, |run, Span { points, bases, room }| {
-            if points.start < end {
-                let plan = Plan::choose(
-                    run.device,
-                    load(points.end.min(end) - points.start),
-                    [rows].into_iter(),
-                    room.len(),
-                )?;
-                let queued =
-                    msm::queue(run, "h msm", &plan, bases, planes.skip(points.start), room)?;
-                self.parts.push(Part { query, first_witness: witness, queued });
-            }
+            let load = load(points.end.min(end) - points.start);
+            let plan = Plan::choose(run.device, load, [rows].into_iter(), room.len())?;
+            let queued = msm::queue(run, "h msm", &plan, bases, planes.skip(points.start), room)?;
+            self.parts.push(Part { query, first_witness: witness, queued });
             Ok(())
         })
     }
@@ -135,7 +132,8 @@ impl Work<'_> {
     fn sum_variables(&mut self, run: &mut Run, loaded: &Loaded, query: Query) -> Result<()> {
         let set = variable_set(query);
         let (staged, all) = (self.staged, &self.staged.variables[set].all);
-        let pass = Pass::new(run, loaded.key, query, DIGIT_BYTES, loaded.workspace)?;
+        let points = (query, loaded.key.len(query));
+        let pass = Pass::new(run, loaded.key, points, DIGIT_BYTES, loaded.workspace)?;
         pass.run(run, &mut self.checks, |run, span| {
             let first = all.select(span.points.start).unwrap_or(0);
             let variables =
