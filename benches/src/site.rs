@@ -102,8 +102,9 @@ pub fn prove(
     key: &Arc<ProvingKey>,
     witnesses: &[Arc<Witness>],
     blinding: Blinding,
+    gate: &mut OpenGate,
 ) -> Result<Vec<Proof>> {
-    let pending = start(backend, key, witnesses, &Tuning::default(), &mut OpenGate::default())?;
+    let pending = start(backend, key, witnesses, &Tuning::default(), gate)?;
     Ok(pending.finish_with(&vec![blinding; witnesses.len()], &Throttle::default())?)
 }
 

@@ -1,5 +1,8 @@
 //! Circuits that cuzk was not tuned to, written with the usual gadgets.
 
+use std::fmt;
+use std::path::Path;
+
 use bellperson::gadgets::boolean::{AllocatedBit, Boolean};
 use bellperson::gadgets::multipack::pack_into_inputs;
 use bellperson::gadgets::num::AllocatedNum;
@@ -8,9 +11,12 @@ use bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use blstrs::Scalar;
 use clap::ValueEnum;
 use cuzk_gpu::testing::{RandomCircuit, Values};
+use cuzk_pce::CompiledCircuit;
 use neptune::circuit2::poseidon_hash_allocated;
 use neptune::poseidon::PoseidonConstants;
 use typenum::U2;
+
+use crate::site::name;
 
 /// The most rows of one hash, and of what surrounds the hashes.
 const SHA256_ROWS: usize = 25_600;
@@ -43,6 +49,16 @@ impl Untuned {
     /// The same constraints with another assignment.
     pub fn assigned(self, seed: usize) -> Self {
         Self { seed: seed as u64, ..self }
+    }
+
+    /// The circuit as it was recorded into `dir`, now or earlier.
+    pub fn compiled(self, dir: &Path) -> anyhow::Result<CompiledCircuit> {
+        let path = dir.join(format!("{self}.circuit"));
+        if !path.exists() {
+            std::fs::create_dir_all(dir)?;
+            CompiledCircuit::record(self)?.save(&path)?;
+        }
+        Ok(CompiledCircuit::load(&path)?)
     }
 
     fn hashes(self, rows_each: usize) -> usize {
@@ -80,6 +96,12 @@ impl Untuned {
     }
 }
 
+impl fmt::Display for Untuned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", name(&self.shape), self.rows.ilog2())
+    }
+}
+
 impl Circuit<Scalar> for Untuned {
     fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
         match self.shape {
@@ -99,7 +121,7 @@ fn each_shape_is_satisfied_and_has_the_domain_asked_for() {
     for &shape in Shape::value_variants() {
         for log_rows in [10, 15, 17] {
             let Some(source) = Untuned::new(shape, log_rows) else { continue };
-            let circuit = cuzk_pce::CompiledCircuit::record(source).unwrap();
+            let circuit = CompiledCircuit::record(source).unwrap();
             assert_eq!(circuit.domain_len(), 1 << log_rows);
             circuit.check(&cuzk_pce::Witness::synthesize(source.assigned(3)).unwrap()).unwrap();
         }

@@ -1,12 +1,14 @@
 //! Whole provers, on the same keys and the same inputs. Proofs are verified, off the clock.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 use bellperson::Circuit;
 use blstrs::Scalar;
-use cuzk_gpu::backend::{Keep, OpenGate};
+use cuzk_gpu::backend::{Keep, OpenGate, Span};
 use cuzk_gpu::groth16::{Blinding, Proof, verify};
 use cuzk_gpu::key::prepared_path;
 use cuzk_gpu::{Backend, ProvingKey, setup};
@@ -17,7 +19,7 @@ use rayon::prelude::*;
 use super::circuits::Untuned;
 use super::report::{Report, repeat, timed};
 use super::{Args, Prover};
-use crate::site::{bellperson_parameters, bellperson_prove, name, prove};
+use crate::site::{bellperson_parameters, bellperson_prove, prove};
 
 /// From finished witnesses to proofs. For cuzk that includes SpMV; supraseal-c2 is given a, b and c.
 const PROVING: &str = "proving stage";
@@ -38,6 +40,8 @@ struct Bench<'a> {
 struct Work<'a, C> {
     name: &'a str,
     key: Arc<ProvingKey>,
+    /// One for each partition, made off the clock.
+    ready: Vec<Arc<Witness>>,
     witness: &'a (dyn Fn(usize) -> Result<Witness> + Sync),
     circuit: &'a dyn Fn(usize) -> Result<C>,
 }
@@ -51,7 +55,8 @@ pub(super) fn filecoin(args: &Args, prover: Prover, report: &Report) {
             let statement = Statement::decode(&sample(id, 1, Data::Real))?;
             let witness = &|k| Ok(statement.witness(k % statement.partitions())?);
             let circuit = &|k| Ok(statement.reference_circuit(k % statement.partitions())?);
-            bench.measure(Work { name, key, witness, circuit })
+            let ready = witnesses(partitions(args), witness)?;
+            bench.measure(Work { name, key, ready, witness, circuit })
         });
     }
 }
@@ -61,15 +66,24 @@ pub(super) fn untuned(args: &Args, prover: Prover, report: &Report) {
     // Largest first: a peer that aborts on a tiny circuit has then done the others.
     let mut sizes = args.sizes_or(&[10, 14, 18]);
     sizes.sort_unstable_by(|a, b| b.cmp(a));
-    for (log_rows, shape) in
-        sizes.into_iter().flat_map(|log| args.shapes.iter().map(move |s| (log, s)))
-    {
-        let Some(source) = Untuned::new(*shape, log_rows) else { continue };
-        let name = &format!("{}-{log_rows}", name(shape));
+    let cases = sizes.iter().flat_map(|&log_rows| {
+        let case = move |&shape| Untuned::new(shape, log_rows);
+        args.shapes.iter().filter_map(case)
+    });
+    // Recording and synthesis each take one core, so all cases do theirs first, side by side.
+    let dir = args.site.store(false).dir().join("untuned");
+    let set_up = |source: Untuned| {
+        let witness = move |k| Ok(Witness::synthesize(source.assigned(k))?);
+        let made = rayon::join(|| source.compiled(&dir), || witnesses(partitions(args), &witness));
+        (source, witness, made)
+    };
+    let cases: Vec<_> = cases.collect::<Vec<_>>().into_par_iter().map(set_up).collect();
+    for (source, witness, (circuit, ready)) in cases {
+        let name = &source.to_string();
         report.attempt(name, || {
-            let key = bench.untuned_key(name, source)?;
-            let witness = &|k| Ok(Witness::synthesize(source.assigned(k))?);
-            bench.measure(Work { name, key, witness, circuit: &|k| Ok(source.assigned(k)) })
+            let key = bench.untuned_key(&dir.join(format!("{name}.params")), circuit?)?;
+            let circuit = &|k| Ok(source.assigned(k));
+            bench.measure(Work { name, key, ready: ready?, witness: &witness, circuit })
         });
     }
 }
@@ -87,77 +101,76 @@ impl Bench<'_> {
         Ok(self.backend.get_or_init(|| opened).clone())
     }
 
-    /// The circuit and its key are kept beside the other test keys, for the next prover.
-    fn untuned_key(&self, name: &str, source: Untuned) -> Result<Arc<ProvingKey>> {
-        let dir = self.args.site.store(false).dir().join("untuned");
-        std::fs::create_dir_all(&dir)?;
-        let [compiled, params] = ["circuit", "params"].map(|end| dir.join(format!("{name}.{end}")));
-        let prepared = self.prepared().then(|| prepared_path(&params));
-        if !compiled.exists() {
-            CompiledCircuit::record(source)?.save(&compiled)?;
-        }
-        let circuit = Arc::new(CompiledCircuit::load(&compiled)?);
+    /// The key is kept, for the next prover.
+    fn untuned_key(&self, params: &Path, circuit: CompiledCircuit) -> Result<Arc<ProvingKey>> {
+        let prepared = self.prepared().then(|| prepared_path(params));
         if !params.exists() {
             let options = setup::Options { prepared: prepared.as_deref(), ..Default::default() };
-            setup::generate(&*self.backend()?, &circuit, &params, &options)?;
+            setup::generate(&*self.backend()?, &circuit, params, &options)?;
         }
-        Ok(ProvingKey::open_with(params, circuit, prepared.as_deref())?.into())
+        Ok(ProvingKey::open_with(params, circuit.into(), prepared.as_deref())?.into())
     }
 
     fn measure<C: Circuit<Scalar> + Send>(&mut self, work: Work<C>) -> Result<()> {
-        let count = usize::from(self.args.partitions.unwrap_or(1));
-        let title = &format!("{} × {count}", work.name);
+        let title = &format!("{} × {}", work.name, work.ready.len());
         if self.prover != Prover::Cuzk {
             // The peer gets all of the device's memory.
             self.backend.take();
         }
         match self.prover {
-            Prover::Cuzk => self.cuzk(title, count, &work),
-            Prover::Bellperson => self.bellperson(title, count, &work),
+            Prover::Cuzk => self.cuzk(title, &work),
+            Prover::Bellperson => self.bellperson(title, &work),
             #[cfg(feature = "peers")]
-            Prover::Supraseal => self.supraseal(title, count, &work),
+            Prover::Supraseal => self.supraseal(title, &work),
             _ => anyhow::bail!("it is no whole prover"),
         }
     }
 
-    fn cuzk<C>(&self, title: &str, count: usize, work: &Work<C>) -> Result<()> {
+    /// Synthesis is timed only beside bellperson, the one peer that includes it.
+    fn cuzk<C>(&self, title: &str, work: &Work<C>) -> Result<()> {
         let (backend, key) = (self.backend()?, &work.key);
-        let info = backend.info();
         backend.load(key, Keep::Cached, &mut OpenGate::default())?;
         // A GPU is warmed up, as the peer's is.
-        if info.backend != "cpu" {
-            prove(&*backend, key, &work.witnesses(1)?, Blinding::random())?;
+        if backend.info().backend != "cpu" {
+            prove(&*backend, key, &work.ready[..1], Blinding::random(), &mut OpenGate::default())?;
         }
-        let mut proving = Vec::new();
+        let synthesizes = self.args.provers.contains(&Prover::Bellperson);
+        let (mut proving, mut gate) = (Vec::new(), OpenGate::default());
         let whole = repeat(self.args.runs, || {
-            let (witnesses, synthesis) = timed(|| work.witnesses(count))?;
+            let (group, synthesis) = timed(|| match synthesizes {
+                true => witnesses(work.ready.len(), work.witness),
+                false => Ok(work.ready.clone()),
+            })?;
+            gate.spans.clear();
             let (proofs, seconds) =
-                timed(|| prove(&*backend, key, &witnesses, Blinding::random()))?;
-            check(key, &proofs, &witnesses)?;
+                timed(|| prove(&*backend, key, &group, Blinding::random(), &mut gate))?;
+            check(key, &proofs, &group)?;
             proving.push(seconds);
             Ok(synthesis + seconds)
         });
+        let info = backend.info();
         backend.evict(key);
-        let quotient = if key.is_prepared() { "prepared key" } else { "usual key" };
-        let note = format!("{}, {}, {quotient}", info.backend, info.name);
-        self.report.add(title, WHOLE, whole?, &note)?;
-        self.report.add(title, PROVING, proving, &note)
+        let (whole, quotient) = (whole?, if key.is_prepared() { "prepared" } else { "usual" });
+        let note = format!("{}, {}, {quotient} key", info.backend, info.name);
+        if synthesizes {
+            self.report.add(title, WHOLE, whole, &note)?;
+        }
+        self.report.add(title, PROVING, proving, &note)?;
+        println!("{:12}last run, in ms: {}", "", profile(&gate.spans));
+        Ok(())
     }
 
-    fn bellperson<C>(&self, title: &str, count: usize, work: &Work<C>) -> Result<()>
-    where
-        C: Circuit<Scalar> + Send,
-    {
+    fn bellperson<C: Circuit<Scalar> + Send>(&self, title: &str, work: &Work<C>) -> Result<()> {
         if work.key.circuit().domain_len() > BELLPERSON_ROWS {
             println!("skipped  {title} by bellperson: it has over {BELLPERSON_ROWS} rows");
             return Ok(());
         }
-        let (parameters, witnesses) = (bellperson_parameters(&work.key)?, work.witnesses(count)?);
+        let parameters = bellperson_parameters(&work.key)?;
         let seconds = repeat(self.args.runs, || {
-            let circuits = (0..count).map(work.circuit).collect::<Result<_>>()?;
+            let circuits = (0..work.ready.len()).map(work.circuit).collect::<Result<_>>()?;
             let (proofs, seconds) =
                 timed(|| bellperson_prove(&parameters, circuits, Blinding::random()))?;
-            check(&work.key, &proofs, &witnesses).map(|()| seconds)
+            check(&work.key, &proofs, &work.ready).map(|()| seconds)
         })?;
         let note = format!("CPU, {} threads, mapped key", rayon::current_num_threads());
         self.report.add(title, WHOLE, seconds, &note)
@@ -165,26 +178,40 @@ impl Bench<'_> {
 
     /// A full-size partition takes it 17 GB, so a batch repeats one witness.
     #[cfg(feature = "peers")]
-    fn supraseal<C>(&self, title: &str, count: usize, work: &Work<C>) -> Result<()> {
-        let witness = Arc::new((work.witness)(0)?);
-        let peer = crate::peers::Supraseal::new(&work.key, &witness)?;
+    fn supraseal<C>(&self, title: &str, work: &Work<C>) -> Result<()> {
+        let (witness, count) = (&work.ready[0], work.ready.len());
+        let peer = crate::peers::Supraseal::new(&work.key, witness)?;
         let mut last = peer.prove(1);
         let seconds = repeat(self.args.runs, || {
             let (proofs, seconds) = timed(|| Ok(peer.prove(count)))?;
             last = proofs;
             Ok(seconds)
         })?;
-        let verdict = check(&work.key, &last, &vec![witness; count]);
+        let verdict = check(&work.key, &last, &vec![witness.clone(); count]);
         let note =
             if verdict.is_ok() { "key pinned, one witness repeated" } else { "INVALID PROOF" };
         self.report.add(title, PROVING, seconds, note).and(verdict)
     }
 }
 
-impl<C> Work<'_, C> {
-    fn witnesses(&self, count: usize) -> Result<Vec<Arc<Witness>>> {
-        (0..count).into_par_iter().map(self.witness).map(|made| made.map(Arc::new)).collect()
+fn partitions(args: &Args) -> usize {
+    args.partitions.unwrap_or(1).into()
+}
+
+fn witnesses(
+    count: usize,
+    witness: &(dyn Fn(usize) -> Result<Witness> + Sync),
+) -> Result<Vec<Arc<Witness>>> {
+    (0..count).into_par_iter().map(|k| witness(k).map(Arc::new)).collect()
+}
+
+/// The spans' time by name.
+fn profile(spans: &[Span]) -> String {
+    let mut sums = BTreeMap::<_, f64>::new();
+    for span in spans {
+        *sums.entry(span.name).or_default() += span.duration.as_secs_f64() * 1e3;
     }
+    sums.iter().map(|(name, sum)| format!("{name} {sum:.2}")).collect::<Vec<_>>().join(", ")
 }
 
 fn check(key: &ProvingKey, proofs: &[Proof], witnesses: &[Arc<Witness>]) -> Result<()> {

@@ -12,6 +12,7 @@ use bellperson::groth16::{Parameters, create_proof, generate_random_parameters};
 use blstrs::Bls12;
 use clap::ValueEnum;
 use cuzk_bin::config::BackendChoice::{self, Cpu, CudaFfi, Cudarc};
+use cuzk_gpu::backend::OpenGate;
 use cuzk_gpu::groth16::Blinding;
 use cuzk_gpu::testing::{self, Fixture, RandomCircuit, Values};
 use cuzk_gpu::{Backend, ProvingKey};
@@ -173,7 +174,8 @@ fn proofs_agree(
     parameters: &Parameters<Bls12>,
 ) -> Result<()> {
     let blinding = Blinding::random();
-    let ours = prove(backend, key, &[Witness::synthesize(source)?.into()], blinding);
+    let group = [Witness::synthesize(source)?.into()];
+    let ours = prove(backend, key, &group, blinding, &mut OpenGate::default());
     backend.evict(key);
     let theirs = create_proof(source, parameters, blinding.r, blinding.s)?;
     ensure!(ours? == [theirs], "the proof differs from bellperson's");

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, ensure};
+use cuzk_gpu::backend::OpenGate;
 use cuzk_gpu::groth16::{Blinding, Proof};
 use cuzk_gpu::{Backend, ProvingKey};
 use cuzk_pce::filecoin::{Kind, Request, Sealed, Statement, seal};
@@ -85,7 +86,8 @@ impl<'a> Sectors<'a> {
                 let witnesses =
                     (0..statement.partitions()).map(|k| statement.witness(k).map(Arc::new));
                 let witnesses: Vec<_> = witnesses.collect::<Result<_, _>>()?;
-                let ours = prove(&**backend, &keys[key], &witnesses, self.blinding);
+                let gate = &mut OpenGate::default();
+                let ours = prove(&**backend, &keys[key], &witnesses, self.blinding, gate);
                 backend.evict(&keys[key]);
                 let ours = bytes(&ours?)?;
                 ensure!(ours == bytes(proofs)?, "the proof differs from bellperson's");
