@@ -66,7 +66,7 @@ impl RandomCircuit {
 
     /// Records the circuit, with a block for each namespace however small it is.
     pub fn compile(self) -> Result<CompiledCircuit> {
-        CompiledCircuit::record_in_blocks(self, 1)
+        CompiledCircuit::record_in_blocks(self, [1; 2])
     }
 }
 

@@ -204,6 +204,18 @@ fn equal_namespaces_share_templates() {
 }
 
 #[test]
+fn a_long_run_of_small_gadgets_shares_templates() {
+    let gadgets = |blocks| RandomCircuit {
+        blocks,
+        wiring_seed: 1,
+        ..RandomCircuit::new(200 * blocks + 204, Values::Dense)
+    };
+    let [short, long] = [200, 400].map(|blocks| CompiledCircuit::record(gadgets(blocks)).unwrap());
+    assert!(short.templates() == long.templates());
+    assert_records(&short, &Plain::new(gadgets(200)));
+}
+
+#[test]
 fn repeating_equals_recording_in_full() {
     let repeated = CompiledCircuit::record_repeating(Chain(2), 3).unwrap();
     assert_records(&repeated, &Plain::new(Chain(5)));
