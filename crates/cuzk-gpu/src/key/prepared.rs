@@ -21,13 +21,22 @@ const CHECKSUM_BYTES: u64 = 16;
 pub(crate) const LEAF_POINTS: usize = 1 << 14;
 
 /// What ties a prepared key to its verifying key, its `.params` file's length and its circuit.
+///
+/// It leaves out how the circuit is cut into blocks, which another release may do differently.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Digest([u8; 32]);
 
 impl Digest {
     pub fn new(verifying_key: &[u8], file_bytes: u64, circuit: &CompiledCircuit) -> Self {
         let mut state = blake2b_simd::Params::new().hash_length(32).to_state();
-        state.update(verifying_key).update(&file_bytes.to_le_bytes()).update(&circuit.to_bytes());
+        state.update(verifying_key).update(&file_bytes.to_le_bytes());
+        for count in [circuit.rows(), circuit.aux_len(), circuit.input_len()] {
+            state.update(&(count as u64).to_le_bytes());
+        }
+        for density in [circuit.a_density(), circuit.b_density()] {
+            let words = density.aux.words().iter().map(|word| word.bits.to_le_bytes());
+            state.update(words.collect::<Vec<_>>().as_flattened());
+        }
         Self(state.finalize().as_bytes().try_into().expect("the hash has 32 bytes"))
     }
 

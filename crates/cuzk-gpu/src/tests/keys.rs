@@ -14,7 +14,7 @@ use crate::key::draft::lock_beside;
 use crate::key::{Query, Quotient, prepared_path};
 use crate::setup::trapdoor::Trapdoor;
 use crate::setup::{Options, generate};
-use crate::testing::{RandomCircuit, Values};
+use crate::testing::{Fixture, RandomCircuit, Values};
 use crate::{Error, ProvingKey, groth16};
 
 #[test]
@@ -144,6 +144,17 @@ fn reading_gives_the_aux_part_of_a_query_and_stays_inside_it() {
         assert!(matches!(key.read(query, len..len + 1, &mut bytes), Err(Error::Size { .. })));
         assert!(matches!(key.read(query, 0..2, &mut bytes), Err(Error::Size { .. })));
     }
+}
+
+#[test]
+fn a_prepared_key_opens_however_its_circuit_is_cut_into_blocks() {
+    let source = RandomCircuit { blocks: 3, ..RandomCircuit::new(60, Values::Mixed) };
+    let (fixture, uncut) =
+        (Fixture::new(source).unwrap(), CompiledCircuit::record(source).unwrap());
+    assert!(uncut.blocks().len() < fixture.circuit.blocks().len());
+    let key = Arc::new(ProvingKey::open(&fixture.params, uncut.into()).unwrap());
+    assert!(key.is_prepared());
+    groth16::prove(&Cpu::new(), &key, source).unwrap();
 }
 
 #[test]
