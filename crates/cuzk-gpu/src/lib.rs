@@ -43,6 +43,7 @@ mod error;
 pub mod groth16;
 pub mod key;
 mod overlap;
+mod plain;
 mod point;
 pub mod prepare;
 mod progress;

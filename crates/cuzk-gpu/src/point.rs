@@ -8,6 +8,7 @@ use group::prime::PrimeCurveAffine;
 use rayon::prelude::*;
 
 use crate::key::Curve;
+use crate::plain::Plain;
 
 /// An element of Fp or Fp2: fully reduced, in Montgomery form. The default is zero.
 pub(crate) trait Coordinate: Copy + Default + PartialEq + Send + Sync {
@@ -18,19 +19,6 @@ pub(crate) trait Coordinate: Copy + Default + PartialEq + Send + Sync {
     fn square(&self) -> Self;
     fn inverse(&self) -> Self;
 }
-
-/// A type that is only an array of 64-bit words.
-///
-/// # Safety
-/// It must have the size and alignment of such an array, and every bit pattern must be valid.
-pub(crate) unsafe trait Plain {}
-
-// SAFETY: blstrs wraps blst's `repr(C)` arrays of words transparently.
-unsafe impl Plain for Scalar {}
-// SAFETY: as above.
-unsafe impl Plain for G1Affine {}
-// SAFETY: as above.
-unsafe impl Plain for G2Affine {}
 
 /// A point of G1 or G2. The identity has both coordinates zero.
 pub(crate) trait Point: PrimeCurveAffine<Scalar = Scalar> + Plain {

@@ -219,7 +219,7 @@ impl CompiledCircuit {
     }
 
     /// The rows that `block` covers.
-    pub fn rows_of(&self, block: &Block) -> Range<usize> {
+    pub(crate) fn rows_of(&self, block: &Block) -> Range<usize> {
         block.first_row as usize..block.first_row as usize + self.template(block).rows()
     }
 

@@ -31,10 +31,14 @@
 //! | `filecoin` | Filecoin's requests, circuits and witness generators |
 //! | `testing` | Seeded random circuits |
 
+mod bitmap;
 pub mod circuit;
 mod error;
 #[cfg(feature = "filecoin")]
 pub mod filecoin;
+#[cfg(target_arch = "x86_64")]
+#[doc(hidden)]
+pub mod ifma;
 pub mod packed;
 mod pages;
 mod record;
@@ -47,10 +51,11 @@ mod tests;
 mod throttle;
 mod witness;
 
+pub use bitmap::{Bitmap, RankedWord};
 pub use blstrs::Scalar;
 pub use circuit::{CompiledCircuit, Matrix};
 pub use error::{Error, Result};
-pub use packed::{Bitmap, Packed, Packer, Value};
+pub use packed::{Packed, Packer, Value};
 pub use spmv::zeros;
 pub use throttle::{Throttle, ThrottleGuard};
 pub use witness::Witness;

@@ -28,7 +28,7 @@ impl Throttle {
 
     /// Sleeps briefly if the throttle is held. It never waits for the release, because the holder
     /// may need this very thread of the pool to finish.
-    pub fn poll(&self) {
+    pub(crate) fn poll(&self) {
         if self.is_held() {
             std::thread::sleep(YIELD);
         }

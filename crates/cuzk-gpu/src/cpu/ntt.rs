@@ -68,6 +68,11 @@ pub(crate) fn reverse(index: usize, len: usize) -> usize {
     index.reverse_bits().unbounded_shr(usize::BITS - len.trailing_zeros())
 }
 
+/// The first `len` terms of `first · ratio^k`.
+pub(crate) fn geometric(first: Scalar, ratio: Scalar, len: usize) -> Vec<Scalar> {
+    std::iter::successors(Some(first), |term| Some(term * ratio)).take(len).collect()
+}
+
 /// Any term of a geometric sequence for one product, from two short tables.
 pub(crate) struct Powers {
     low: Vec<Scalar>,
@@ -78,13 +83,10 @@ pub(crate) struct Powers {
 impl Powers {
     /// The first `len` terms of `first · ratio^k`.
     pub fn new(first: Scalar, ratio: Scalar, len: usize) -> Self {
-        let terms = |first, ratio: Scalar, count| {
-            std::iter::successors(Some(first), |term| Some(term * ratio)).take(count).collect()
-        };
         let low_bits = len.max(1).ilog2().div_ceil(2);
         Self {
-            low: terms(first, ratio, 1 << low_bits),
-            high: terms(Scalar::ONE, ratio.pow_vartime([1 << low_bits]), (len >> low_bits) + 1),
+            low: geometric(first, ratio, 1 << low_bits),
+            high: geometric(Scalar::ONE, ratio.pow_vartime([1 << low_bits]), (len >> low_bits) + 1),
             low_bits,
         }
     }

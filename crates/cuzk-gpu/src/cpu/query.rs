@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use blstrs::Scalar;
-use cuzk_pce::{Bitmap, Value, Witness};
+use cuzk_pce::{Value, Witness};
 use group::Group;
 use rayon::prelude::*;
 
@@ -48,12 +48,7 @@ impl<P: Point> Bases<'_, P> {
         group: &[Arc<Witness>],
         breathe: Breather,
     ) -> Result<Vec<P::Curve>> {
-        let circuit = self.key.circuit();
-        let variables = match self.query {
-            Query::A => Cow::Borrowed(&circuit.a_density().aux),
-            Query::BG1 | Query::BG2 => Cow::Borrowed(&circuit.b_density().aux),
-            Query::H | Query::L => Cow::Owned(Bitmap::full(circuit.aux_len())),
-        };
+        let variables = self.query.variables(self.key.circuit());
         let empty = |witness: &Arc<Witness>| {
             let wide = witness.columns().wide().len().min(variables.count());
             (P::Curve::identity(), Msm::new(wide))

@@ -1,9 +1,10 @@
 //! A compiled circuit on the device, and its products with a witness.
 
+use blstrs::Scalar;
 use bytemuck::{Pod, Zeroable, cast_slice};
 use cuzk_pce::circuit::Term;
-use cuzk_pce::packed::{Limbs, to_limbs};
-use cuzk_pce::{Bitmap, CompiledCircuit, Matrix};
+
+use cuzk_pce::{CompiledCircuit, Matrix};
 use rayon::prelude::*;
 
 use super::context::{Buffer, Region};
@@ -13,6 +14,7 @@ use super::residency::Claim;
 use super::run::Run;
 use super::transfer::room_for;
 use crate::key::Query;
+use crate::plain::bytes_of;
 use crate::{Error, Result};
 
 /// Rows up to this long stay in order, so that their values are written side by side.
@@ -32,7 +34,10 @@ struct Tile {
 /// `RowTask` of `witness.cuh`: the row, and its range of terms.
 type Task = [u32; 3];
 
-/// Which of the three sets of variables a query other than H runs over: all, A's or B's.
+/// A query for each of the three sets of variables: all, A's and B's.
+pub const VARIABLE_SETS: [Query; 3] = [Query::L, Query::A, Query::BG1];
+
+/// Which of those sets a query other than H runs over.
 pub fn variable_set(query: Query) -> usize {
     match query {
         Query::H | Query::L => 0,
@@ -77,17 +82,16 @@ impl DeviceCircuit {
 
     pub fn upload(device: &Device, circuit: &CompiledCircuit, claim: Claim) -> Result<Self> {
         let tiles = tiles(circuit, device.kernels.scalars.evaluate_rows.threads);
-        let coefficients: Vec<Limbs> =
-            circuit.coefficients().iter().map(|&value| to_limbs(value)).collect();
+
         let matrices = Matrix::ALL
             .par_iter()
             .map(|&matrix| flatten(circuit, matrix))
             .collect::<Result<Vec<_>>>()?;
-        let all = Bitmap::full(circuit.aux_len());
+        let sets = VARIABLE_SETS.map(|query| query.variables(circuit));
 
-        let shared = [cast_slice(&tiles), cast_slice(circuit.ports()), cast_slice(&coefficients)];
-        let sets = [&all, &circuit.a_density().aux, &circuit.b_density().aux]
-            .map(|set| cast_slice(set.words()));
+        let shared =
+            [cast_slice(&tiles), cast_slice(circuit.ports()), bytes_of(circuit.coefficients())];
+        let sets = sets.each_ref().map(|set| cast_slice(set.words()));
         let [a, b, c] =
             [0, 1, 2].map(|index| [cast_slice(&matrices[index].0), cast_slice(&matrices[index].1)]);
         let bytes = [&shared[..], &sets, &a, &b, &c].map(room_for).iter().sum();
@@ -120,7 +124,7 @@ impl DeviceCircuit {
     ) -> Result<()> {
         let Outputs { value, product, factor } = outputs;
         for vector in value.into_iter().chain(product.filter(|_| factor.is_none())) {
-            run.zero(vector.after(self.rows * size_of::<Limbs>()))?;
+            run.zero(vector.after(self.rows * size_of::<Scalar>()))?;
         }
         let [tasks, terms] = self.matrices[matrix as usize];
         let skipped = without.unwrap_or(u32::MAX as usize);

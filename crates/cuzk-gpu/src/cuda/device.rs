@@ -120,7 +120,8 @@ impl Device {
         }
     }
 
-    fn staging_share(&self) -> usize {
+    /// What is kept for witnesses.
+    pub fn staging_share(&self) -> usize {
         STAGING_BYTES.min(self.context.budget as usize / 5)
     }
 

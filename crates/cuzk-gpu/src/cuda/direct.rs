@@ -3,25 +3,26 @@
 use std::time::{Duration, Instant};
 
 use blstrs::Scalar;
+use group::Group;
 
 use super::context::Region;
 use super::msm::{self, Bases, DIGIT_BYTES, Load, MAX_CHUNKS, Plan, Rows, Scalars};
 use super::ntt::{self, Output, Scale};
-use super::raw::{Limbs, Projective, bytes_of, bytes_of_mut};
 use super::run::Run;
 use crate::Result;
 use crate::backend::Direction;
 use crate::cpu::ntt::reciprocal;
 use crate::key::Curve;
+use crate::plain::{Plain, bytes_of, bytes_of_mut};
 
 /// Room for the smallest MSM's buckets, and for small arrays.
 pub const SLACK: usize = 4 << 20;
 
 /// Also returns the time taken, transfers aside.
-pub fn msm<P: Projective>(
+pub fn msm<P: Group + Plain>(
     run: &mut Run,
     curve: Curve,
-    bases: &[impl Limbs],
+    bases: &[impl Plain],
     scalars: &[Scalar],
 ) -> Result<(P, Duration)> {
     let device = run.device;

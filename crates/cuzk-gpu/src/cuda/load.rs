@@ -24,7 +24,7 @@ pub struct Loaded<'a> {
     pub workspace: Region,
 }
 
-/// The least working memory that proves with `key`, and the most that helps.
+/// The least working memory that proves with `key`, and the amount to ask for.
 pub fn workspace_range(device: &Device, key: &ProvingKey) -> (usize, usize) {
     /// The buckets of a full group's bit patterns, and small arrays.
     const SLACK: usize = 32 << 20;
@@ -34,7 +34,13 @@ pub fn workspace_range(device: &Device, key: &ProvingKey) -> (usize, usize) {
     let (domain, aux) = (key.circuit().domain_len(), key.circuit().aux_len());
     let (vector, longest) = (domain * 32, domain.max(aux));
     let least = vector + vector.max(longest.min(device.chunk_len()) * SPAN_BYTES) + SLACK;
-    (least, least.max(longest * 32 + (longest * 24).min(1 << 27) * 96 + SLACK))
+    // Sorting all windows at once gains a few percent over a few at a time, which is worth less
+    // than a resident key.
+    let [enough, most] = [longest.max(1 << 24), usize::MAX]
+        .map(|entries| longest * 32 + entries.min(longest * 24).min(1 << 27) * 96 + SLACK);
+    let taken = device.staging_share() + key.bytes() as usize + DeviceCircuit::bytes(key.circuit());
+    let spare = (device.context.budget as usize - device.roots.bytes()).saturating_sub(taken);
+    (least, least.max(spare.clamp(enough, most)))
 }
 
 /// Tells the store that `key` is in use.

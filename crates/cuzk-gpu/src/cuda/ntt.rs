@@ -3,8 +3,6 @@
 use std::sync::Arc;
 
 use blstrs::Scalar;
-use bytemuck::cast_slice;
-use cuzk_pce::packed::{Limbs, to_limbs};
 use ff::{Field, PrimeField};
 
 use super::context::{Buffer, Context, Region};
@@ -13,6 +11,8 @@ use super::run::Run;
 use super::transfer::{Transfers, room_for};
 use crate::Result;
 use crate::backend::Direction;
+use crate::cpu::ntt::geometric;
+use crate::plain::bytes_of;
 
 const LOG_TILE: usize = 10;
 
@@ -22,14 +22,6 @@ pub struct Roots {
     tables: [Region; 3],
 }
 
-/// The first `len` powers of `base`.
-pub fn powers(base: Scalar, len: usize) -> Vec<Limbs> {
-    std::iter::successors(Some(Scalar::ONE), |power| Some(power * base))
-        .take(len)
-        .map(to_limbs)
-        .collect()
-}
-
 impl Roots {
     pub fn bytes(&self) -> usize {
         self.buffer.region().len()
@@ -37,10 +29,10 @@ impl Roots {
 
     pub fn upload(context: &Arc<Context>, transfers: &Transfers) -> Result<Self> {
         let table = |log_step: u32, log_len: u32| {
-            powers(Scalar::ROOT_OF_UNITY.pow_vartime([1 << log_step]), 1 << log_len)
+            geometric(Scalar::ONE, Scalar::ROOT_OF_UNITY.pow_vartime([1 << log_step]), 1 << log_len)
         };
         let tables = [table(22, 10), table(14, 18), table(0, 14)];
-        let tables = tables.each_ref().map(|table| cast_slice(table));
+        let tables = tables.each_ref().map(|table| bytes_of(table));
         let buffer = context.allocate(room_for(&tables), 0, "roots of unity")?;
         Ok(Self { tables: transfers.upload_arrays(&mut buffer.region(), tables)?, buffer })
     }
@@ -70,7 +62,7 @@ pub enum Output {
 }
 
 pub fn log_len(vector: Region) -> usize {
-    (vector.len() / size_of::<Limbs>()).ilog2() as usize
+    (vector.len() / size_of::<Scalar>()).ilog2() as usize
 }
 
 /// Transforms from natural to bit-reversed order. The inverse does not divide by the length.

@@ -11,13 +11,12 @@ use rayon::prelude::*;
 use super::context::Region;
 use super::direct::SLACK;
 use super::kernels::{args, lanes};
-use super::ntt::powers;
-use super::raw::{Limbs, bytes_of, bytes_of_mut};
 use super::run::Run;
 use crate::Result;
 use crate::backend::Direction;
-use crate::cpu::ntt::{reverse, root};
+use crate::cpu::ntt::{geometric, reverse, root};
 use crate::key::Curve;
+use crate::plain::{Plain, bytes_of, bytes_of_mut};
 
 /// The curve's parameter, without its sign.
 const Z: u64 = 0xd201_0000_0001_0000;
@@ -79,7 +78,7 @@ pub fn multiply_generator(
 }
 
 /// For each bit, the identity and then that power of two times the generator.
-fn bit_table<P: PrimeCurve<Affine: Limbs>>(bits: usize) -> Vec<u8> {
+fn bit_table<P: PrimeCurve<Affine: Plain>>(bits: usize) -> Vec<u8> {
     let doublings = std::iter::successors(Some(P::generator()), |point| Some(point.double()));
     let table: Vec<_> =
         doublings.take(bits).flat_map(|point| [P::Affine::identity(), point.to_affine()]).collect();
@@ -124,8 +123,8 @@ pub fn transform(
     let (transfers, kernel) = (&run.device.transfers, &run.device.kernels.prepare.transform_level);
     let turns_back = usize::from(root(4, direction) != Scalar::from(Z).cube());
     let (mut room, batch) = workspace(run, 0, points.len(), size_of::<G1Affine>(), len)?;
-    let [twiddles] =
-        transfers.upload_arrays(&mut room, [cast_slice(&powers(root(len, direction), len))])?;
+    let [twiddles] = transfers
+        .upload_arrays(&mut room, [bytes_of(&geometric(Scalar::ONE, root(len, direction), len))])?;
     // Whole warps then share a twiddle.
     let batch = if batch >= 32 * len { batch - batch % (32 * len) } else { batch };
 

@@ -10,6 +10,7 @@ use bytemuck::cast_slice;
 use cuzk_pce::{Bitmap, Packed, Witness};
 use rayon::prelude::*;
 
+use super::circuit::VARIABLE_SETS;
 use super::context::{Buffer, Pinned, Region};
 use super::device::Device;
 use super::kernels::args;
@@ -40,14 +41,9 @@ pub struct Staged<'a> {
 
 impl<'a> Staged<'a> {
     pub fn upload(device: &'a Device, key: &'a ProvingKey, group: &[Arc<Witness>]) -> Result<Self> {
-        let circuit = key.circuit();
         let ones = union(group, |packed, word| packed.ones()[word]);
         let wide = union(group, |packed, word| packed.is_wide().words()[word].bits);
-        let sets = [
-            Cow::Owned(Bitmap::full(circuit.aux_len())),
-            Cow::Borrowed(&circuit.a_density().aux),
-            Cow::Borrowed(&circuit.b_density().aux),
-        ];
+        let sets = VARIABLE_SETS.map(|query| query.variables(key.circuit()));
         let mut variables: Vec<Variables> = (sets.into_par_iter())
             .map(|all| {
                 let ones = all

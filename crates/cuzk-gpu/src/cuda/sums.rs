@@ -7,6 +7,8 @@ use std::time::Instant;
 use blstrs::Scalar;
 use cuzk_pce::{Bitmap, Witness};
 use ff::Field;
+use group::Group;
+use rayon::prelude::*;
 
 use super::circuit::variable_set;
 use super::context::Region;
@@ -15,13 +17,13 @@ use super::kernels::args;
 use super::load::{self, Check, Loaded};
 use super::msm::{self, Bases, DIGIT_BYTES, Load, Plan, Planes, Queued, Rows};
 use super::quotient::quotient;
-use super::raw::Projective;
 use super::run::Run;
 use super::spans::{Pass, Span};
 use super::stage::{Staged, group_arg};
 use crate::Result;
 use crate::backend::{self, Gate, Sums, Tuning};
 use crate::key::{ProvingKey, Query};
+use crate::plain::Plain;
 
 pub fn sums(
     device: &Device,
@@ -66,14 +68,16 @@ pub fn sums(
     drop(run);
 
     work.checks.iter().try_for_each(|check| check.verdict(key, &results))?;
-    let [h, l, a, b_g1] =
-        [Query::H, Query::L, Query::A, Query::BG1].map(|query| work.totals(query, &results));
-    let b_g2 = work.totals(Query::BG2, &results);
+    let g1 = [Query::H, Query::L, Query::A, Query::BG1].into_par_iter();
+    let (b_g2, g1): (_, Vec<_>) = rayon::join(
+        || work.totals(Query::BG2, &results),
+        || g1.map(|query| work.totals(query, &results)).collect(),
+    );
     let sums = |i: usize| Sums {
-        h: h[i],
-        l: l[i],
-        a: a[i],
-        b_g1: b_g1[i],
+        h: g1[0][i],
+        l: g1[1][i],
+        a: g1[2][i],
+        b_g1: g1[3][i],
         b_g2: Some(b_g2[i]).filter(|_| !tuning.g2_on_cpu),
     };
     Ok((0..group.len()).map(sums).collect())
@@ -145,13 +149,12 @@ impl Work<'_> {
         })
     }
 
-    fn totals<P: Projective>(&self, query: Query, results: &[u8]) -> Vec<P> {
+    fn totals<P: Group + Plain>(&self, query: Query, results: &[u8]) -> Vec<P> {
+        let parts = self.parts.par_iter().filter(|part| part.query == query);
+        let parts = parts.map(|part| (part.first_witness, part.queued.totals::<P>(results)));
         let mut totals = vec![P::identity(); self.staged.witnesses.len()];
-        for part in self.parts.iter().filter(|part| part.query == query) {
-            totals[part.first_witness..]
-                .iter_mut()
-                .zip(part.queued.totals::<P>(results))
-                .for_each(|(total, sum)| *total += sum);
+        for (first, sums) in parts.collect::<Vec<_>>() {
+            totals[first..].iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
         }
         totals
     }

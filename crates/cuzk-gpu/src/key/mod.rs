@@ -5,6 +5,7 @@ pub(crate) mod file;
 pub(crate) mod layout;
 pub(crate) mod prepared;
 
+use std::borrow::Cow;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use bellperson::groth16::{Parameters, PreparedVerifyingKey, VerifyingKey, prepare_verifying_key};
 use blstrs::{Bls12, G1Affine, G2Affine};
-use cuzk_pce::CompiledCircuit;
+use cuzk_pce::{Bitmap, CompiledCircuit};
 
 use self::file::{KeyFile, Run};
 use self::layout::Layout;
@@ -62,6 +63,15 @@ impl Query {
     /// The group that its points are in.
     pub const fn curve(self) -> Curve {
         if matches!(self, Self::BG2) { Curve::G2 } else { Curve::G1 }
+    }
+
+    /// The aux variables that a query other than H has points for.
+    pub(crate) fn variables(self, circuit: &CompiledCircuit) -> Cow<'_, Bitmap> {
+        match self {
+            Self::H | Self::L => Cow::Owned(Bitmap::full(circuit.aux_len())),
+            Self::A => Cow::Borrowed(&circuit.a_density().aux),
+            Self::BG1 | Self::BG2 => Cow::Borrowed(&circuit.b_density().aux),
+        }
     }
 }
 

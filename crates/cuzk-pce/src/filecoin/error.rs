@@ -131,11 +131,6 @@ pub enum Fault {
 }
 
 impl Error {
-    /// Whether the request is at fault, so that trying again cannot help.
-    pub fn is_bad_request(&self) -> bool {
-        matches!(self, Self::BadRequest { .. })
-    }
-
     /// Wraps another crate's error, with its chain of causes.
     pub(super) fn upstream<E: Display>(action: &'static str) -> impl Fn(E) -> Self {
         move |cause| Self::Upstream { action, cause: format!("{cause:#}") }

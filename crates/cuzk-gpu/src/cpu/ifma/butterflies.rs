@@ -1,10 +1,10 @@
 //! Butterflies on scalars, eight at a time.
 
 use blstrs::Scalar;
+use cuzk_pce::ifma::Fr;
 
-use super::lanes::Fr;
-use super::words::{words, words_mut};
 use crate::cpu::ntt::Butterfly;
+use crate::plain::{words, words_mut};
 
 #[inline]
 #[target_feature(enable = "avx512f")]

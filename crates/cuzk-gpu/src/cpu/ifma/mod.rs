@@ -3,9 +3,7 @@
 //! Each function here does its work and returns `Some`, or does nothing and returns `None`.
 
 mod butterflies;
-mod lanes;
 mod points;
-mod words;
 
 use blstrs::Scalar;
 
@@ -16,10 +14,8 @@ use crate::point::Point;
 /// Runs `$work` if `$is_worthwhile` and the processor can.
 macro_rules! if_supported {
     ($is_worthwhile:expr, $work:expr) => {{
-        let is_supported =
-            is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512ifma");
-        // SAFETY: the callees are safe on any processor that has the two features just detected.
-        (is_supported && $is_worthwhile).then(|| unsafe { $work })
+        // SAFETY: the callees are safe on any processor that has the features just detected.
+        (cuzk_pce::ifma::is_supported() && $is_worthwhile).then(|| unsafe { $work })
     }};
 }
 

@@ -1,7 +1,8 @@
 //! Affine additions, eight at a time.
 
-use super::lanes::Fp;
-use super::words::{words, words_mut};
+use cuzk_pce::ifma::Fp;
+
+use crate::plain::{words, words_mut};
 use crate::point::{Coordinate, Point};
 
 /// Eight coordinates: in Fp if `D` is 1, and in `Fp[i]/(i² + 1)` if it is 2.

@@ -86,10 +86,10 @@ impl Platform for Cudarc {
         Ok(Box::new(Context { device, context }))
     }
 
-    unsafe fn reset(&self, ordinal: usize) -> Result<()> {
-        let device = self.device(ordinal)?;
-        // SAFETY: the caller uses nothing of the context afterwards.
-        unsafe { call!(cuDevicePrimaryCtxReset_v2(device)) }
+    /// The driver destroys a primary context with its last reference. One that others still hold
+    /// is left to them.
+    unsafe fn reset(&self, _: usize) -> Result<()> {
+        Ok(())
     }
 }
 

@@ -16,7 +16,8 @@ use crate::{Error, Result};
 pub enum DriverKind {
     /// The driver API, found at run time.
     Cudarc,
-    /// The runtime API, linked through a C++ shim.
+    /// The runtime API, linked through a C++ shim. Its [reset](crate::Backend::reset) ends all of
+    /// the process's use of that GPU, so nothing else in the process may have the GPU open.
     Ffi,
     /// A slow simulation that runs the kernels' source on the host, for tests.
     #[cfg(feature = "emulator")]

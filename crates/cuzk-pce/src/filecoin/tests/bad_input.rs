@@ -8,7 +8,7 @@ use super::samples::unwrapped;
 use super::{decode, id, request, window_post};
 use crate::Witness;
 use crate::filecoin::statement::Body;
-use crate::filecoin::{Kind, Request, Result, Statement};
+use crate::filecoin::{Error, Kind, Request, Result, Statement};
 
 fn witnesses(request: &Request) -> Result<Vec<Witness>> {
     let statement = Statement::decode(request)?;
@@ -22,7 +22,7 @@ fn assert_refused(request: &Request, words: &[&str], change: impl FnOnce(&mut Re
     change(&mut request);
     let error = witnesses(&request).unwrap_err();
     let message = error.to_string();
-    assert!(error.is_bad_request() && message.len() < 500, "{message}");
+    assert!(matches!(error, Error::BadRequest { .. }) && message.len() < 500, "{message}");
     assert!(words.iter().all(|word| message.contains(word)), "{message}");
     if let Ok(statement) = Statement::decode(&request) {
         assert_eq!(check(&statement).unwrap_err().to_string(), message);
@@ -245,7 +245,7 @@ fn no_changed_byte_panics_or_changes_a_witness() {
                     let (found, expected) = (found[0].columns(), expected.columns());
                     assert!(found.ones() == expected.ones() && found.wide() == expected.wide());
                 }
-                Err(error) => refused += usize::from(error.is_bad_request()),
+                Err(error) => refused += usize::from(matches!(error, Error::BadRequest { .. })),
             }
         }
         assert!(refused > 150, "{kind}: {refused}");

@@ -1,12 +1,15 @@
-//! Eight field elements at once, in limbs of 52 bits.
+//! Eight field elements at once, in limbs of 52 bits, for processors with AVX-512 IFMA.
 //!
 //! Every function takes and gives fully reduced values in blst's own Montgomery form, so moving
-//! between the two is only a regrouping of bits.
+//! between the two is only a regrouping of bits. Poseidon and `cuzk-gpu`'s CPU back end share this;
+//! it is no part of the stable interface.
+#![allow(clippy::missing_safety_doc, reason = "each function needs only `is_supported`")]
+
+mod transpose;
 
 use std::arch::x86_64::*;
-use std::array::from_fn;
 
-use super::words::{gather, scatter};
+use self::transpose::{gather, scatter};
 
 const BITS: usize = 52;
 const MASK: u64 = (1 << BITS) - 1;
@@ -24,10 +27,18 @@ const R: [u64; 4] =
 
 /// Elements of `W` 64-bit words, as `N` vectors: one for each limb, lowest first.
 #[derive(Clone, Copy)]
-pub(super) struct Lanes<const W: usize, const N: usize>([__m512i; N]);
+pub struct Lanes<const W: usize, const N: usize>([__m512i; N]);
 
-pub(super) type Fp = Lanes<6, 8>;
-pub(super) type Fr = Lanes<4, 5>;
+pub type Fp = Lanes<6, 8>;
+pub type Fr = Lanes<4, 5>;
+
+/// A sum of products, with no carry moved: the low limbs, then the high ones.
+type Columns<const N: usize> = [[__m512i; N]; 2];
+
+/// Whether this processor can run the functions here.
+pub fn is_supported() -> bool {
+    is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512ifma")
+}
 
 #[inline]
 #[target_feature(enable = "avx512f")]
@@ -67,15 +78,7 @@ fn carry<const N: usize>(mut limbs: [__m512i; N]) -> [__m512i; N] {
 }
 
 impl<const W: usize, const N: usize> Lanes<W, N> {
-    const MODULUS: [u64; N] = {
-        let words: &[u64] = if W == P.len() { &P } else { &R };
-        let (mut limbs, mut bit) = ([0; N], 0);
-        while bit < 64 * W {
-            limbs[bit / BITS] |= (words[bit / 64] >> (bit % 64) & 1) << (bit % BITS);
-            bit += 1;
-        }
-        limbs
-    };
+    const MODULUS: [u64; N] = Self::limbs(if W == P.len() { &P } else { &R });
 
     /// `−1 / modulus` modulo 2^52. The odd numbers there form a group of order 2^51.
     const INVERSE: u64 = {
@@ -89,6 +92,30 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
 
     /// What is left of the Montgomery radix `2^(64·W)` after `N − 1` whole limbs.
     const LAST_BITS: usize = 64 * W - BITS * (N - 1);
+
+    /// One element's words, as [`splat`](Self::splat) takes them.
+    #[inline]
+    pub const fn limbs(words: &[u64]) -> [u64; N] {
+        let (mut limbs, mut index) = ([0; N], 0);
+        while index < N {
+            let (word, shift) = (index * BITS / 64, index * BITS % 64);
+            let above = if word + 1 < W { words[word + 1] } else { 0 };
+            limbs[index] = (words[word] >> shift | above.unbounded_shl(64 - shift as u32)) & MASK;
+            index += 1;
+        }
+        limbs
+    }
+
+    /// One element in every lane.
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub fn splat(limbs: &[u64; N]) -> Self {
+        let mut vectors = [splat(0); N];
+        for (vector, &limb) in vectors.iter_mut().zip(limbs) {
+            *vector = splat(limb);
+        }
+        Self(vectors)
+    }
 
     /// Reads each lane's element from word `start(lane)` on.
     #[inline]
@@ -154,50 +181,58 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
 
     /// Montgomery's product, in `4·N²` multiply-adds. Both moduli are below half the radix, so it
     /// is below twice the modulus before the last step.
-    ///
-    /// No limb gathers more than `4·N` terms of 52 bits, so none overflows.
     #[inline]
     #[target_feature(enable = "avx512f,avx512ifma")]
     pub fn times(&self, other: &Self) -> Self {
-        let mut sum = [splat(0); N];
-        for &factor in &other.0[..N - 1] {
-            let top = self.round(&mut sum, factor, MASK);
-            let excess = _mm512_srli_epi64::<52>(sum[0]);
-            sum = from_fn(|i| if i + 1 < N { sum[i + 1] } else { top });
-            sum[0] = _mm512_add_epi64(sum[0], excess);
-        }
-        let top = self.round(&mut sum, other.0[N - 1], (1 << Self::LAST_BITS) - 1);
-
-        // Divide by the rest of the radix. Limbs may be over-full, so their parts are added.
-        let (down, up) = (-(Self::LAST_BITS as isize), (BITS - Self::LAST_BITS) as isize);
-        for i in 0..N {
-            let from_above = match sum.get(i + 1) {
-                Some(&next) => _mm512_and_si512(shifted(next, up), splat(MASK)),
-                None => shifted(top, up),
-            };
-            let limb = _mm512_add_epi64(shifted(sum[i], down), from_above);
-            sum[i] = _mm512_sub_epi64(limb, splat(Self::MODULUS[i]));
-        }
-        Self(sum).settle()
+        let mut columns = [[splat(0); N]; 2];
+        self.add_product(other, &mut columns);
+        Self::reduce(columns, Self::LAST_BITS)
     }
 
-    /// Adds `self · factor`, and the multiple of the modulus that clears the bits in `mask`.
-    /// Returns the limb above `sum`.
+    /// Adds `self · other`. No column gathers more than `2·N` terms of 52 bits.
     #[inline]
     #[target_feature(enable = "avx512f,avx512ifma")]
-    fn round(&self, sum: &mut [__m512i; N], factor: __m512i, mask: u64) -> __m512i {
-        sum[0] = _mm512_madd52lo_epu64(sum[0], self.0[0], factor);
-        let multiple = _mm512_madd52lo_epu64(splat(0), sum[0], splat(Self::INVERSE));
-        let multiple = _mm512_and_si512(multiple, splat(mask));
-        sum[0] = _mm512_madd52lo_epu64(sum[0], multiple, splat(Self::MODULUS[0]));
-        for (i, limb) in sum.iter_mut().enumerate().skip(1) {
-            let mut own = _mm512_madd52lo_epu64(*limb, self.0[i], factor);
-            own = _mm512_madd52hi_epu64(own, self.0[i - 1], factor);
-            own = _mm512_madd52lo_epu64(own, multiple, splat(Self::MODULUS[i]));
-            *limb = _mm512_madd52hi_epu64(own, multiple, splat(Self::MODULUS[i - 1]));
+    fn add_product(&self, other: &Self, columns: &mut Columns<N>) {
+        for (at, &limb) in other.0.iter().enumerate() {
+            self.add_row(limb, at, columns);
         }
-        let top = _mm512_madd52hi_epu64(splat(0), self.0[N - 1], factor);
-        _mm512_madd52hi_epu64(top, multiple, splat(Self::MODULUS[N - 1]))
+    }
+
+    /// Adds `self · limb · 2^(52·at)`.
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512ifma")]
+    fn add_row(&self, limb: __m512i, at: usize, columns: &mut Columns<N>) {
+        let columns = &mut columns.as_flattened_mut()[at..];
+        for (i, &own) in self.0.iter().enumerate() {
+            columns[i] = _mm512_madd52lo_epu64(columns[i], own, limb);
+            columns[i + 1] = _mm512_madd52hi_epu64(columns[i + 1], own, limb);
+        }
+    }
+
+    /// Montgomery's reduction: adds the multiple of the modulus that clears `N − 1` limbs and
+    /// `last_bits` bits, and drops those. The sum is below the modulus times that radix.
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512ifma")]
+    fn reduce(mut columns: Columns<N>, last_bits: usize) -> Self {
+        let modulus = Self::splat(&Self::MODULUS);
+        let multiple = |column| _mm512_madd52lo_epu64(splat(0), column, splat(Self::INVERSE));
+        for at in 0..N - 1 {
+            modulus.add_row(multiple(columns[0][at]), at, &mut columns);
+            let excess = _mm512_srli_epi64::<52>(columns[0][at]);
+            columns[0][at + 1] = _mm512_add_epi64(columns[0][at + 1], excess);
+        }
+        let last = _mm512_and_si512(multiple(columns[0][N - 1]), splat((1 << last_bits) - 1));
+        modulus.add_row(last, N - 1, &mut columns);
+
+        // Columns may be over-full, so their parts are added.
+        let (mut limbs, columns) = (modulus.0, &columns.as_flattened()[N - 1..]);
+        for (i, limb) in limbs.iter_mut().enumerate() {
+            let above = shifted(columns[i + 1], (BITS - last_bits) as isize);
+            let above = if i + 1 < N { _mm512_and_si512(above, splat(MASK)) } else { above };
+            let whole = _mm512_add_epi64(shifted(columns[i], -(last_bits as isize)), above);
+            *limb = _mm512_sub_epi64(whole, *limb);
+        }
+        Self(limbs).settle()
     }
 
     /// Reduces a value from minus the modulus up to the modulus, whose limbs may be signed.
@@ -210,5 +245,23 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
             *limb = _mm512_mask_add_epi64(*limb, negative, *limb, splat(modulus));
         }
         Self(carry(limbs))
+    }
+}
+
+impl Fr {
+    /// A sixteenth of the sum of up to 32 products, at 50 multiply-adds for each and 55 more.
+    ///
+    /// It is reduced once, by 2^260 where the radix is 2^256. That leaves less than `1.91·r`.
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512ifma")]
+    pub fn sixteenth_of_dot<'a>(
+        vectors: &[Self],
+        factors: impl Iterator<Item = &'a [u64; 5]>,
+    ) -> Self {
+        let mut columns = [[splat(0); 5]; 2];
+        for (vector, factor) in vectors.iter().zip(factors) {
+            vector.add_product(&Self::splat(factor), &mut columns);
+        }
+        Self::reduce(columns, BITS)
     }
 }

@@ -2,18 +2,6 @@
 
 use std::arch::x86_64::*;
 
-use crate::point::Plain;
-
-pub(super) fn words<T: Plain>(values: &[T]) -> &[u64] {
-    // SAFETY: `Plain` promises this layout.
-    unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values) / 8) }
-}
-
-pub(super) fn words_mut<T: Plain>(values: &mut [T]) -> &mut [u64] {
-    // SAFETY: `Plain` promises this layout, and that any words may be written.
-    unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values) / 8) }
-}
-
 /// Vector `i` gets word `start(lane) + i` in each lane, for each `i` below `W`.
 #[inline]
 #[target_feature(enable = "avx512f")]
