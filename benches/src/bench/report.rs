@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use cuzk_bin::median;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -74,12 +75,6 @@ pub fn repeat(runs: u16, mut measure: impl FnMut() -> Result<f64>) -> Result<Vec
         seconds.push(measure()?);
     }
     Ok(seconds)
-}
-
-fn median(runs: &[f64]) -> f64 {
-    let mut sorted = runs.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
 }
 
 fn show(seconds: f64) -> String {

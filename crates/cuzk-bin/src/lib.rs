@@ -15,3 +15,5 @@ pub mod progress;
 pub mod proto;
 pub mod prover;
 pub mod request_file;
+
+pub use bench::median;

@@ -86,6 +86,13 @@ impl Args {
     }
 }
 
+/// The median of one or more timings.
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+}
+
 /// A request for each `(circuit, data, count)`, `count` times. No two runs share one.
 fn samples(wanted: &[(CircuitId, Data, usize)]) -> Vec<Vec<Request>> {
     let batch = |&(circuit, data, count): &(CircuitId, Data, usize)| {

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::Bench;
 use super::memory::PeakMemory;
 use super::stages::Stages;
+use super::{Bench, median};
 use crate::cli::Data;
 use crate::client::{Client, Credentials};
 use crate::config::{Address, Size};
@@ -72,12 +72,6 @@ impl Target {
         answers.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
         Ok(answers)
     }
-}
-
-fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
 }
 
 fn seconds(answers: &[Timed]) -> Vec<f64> {

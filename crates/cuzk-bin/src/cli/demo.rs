@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::prove::prove_with_bar;
 use super::verify_with_filecoin;
-use crate::config::Config;
+use crate::config::{BackendChoice, Config};
 use crate::output::Output;
 use crate::params::Store;
 use crate::prover::{Devices, Prover};
@@ -29,11 +29,20 @@ pub(super) async fn run(config: &Config, out: &Output) -> Result<()> {
     drop(bar);
     step("seal", "sealed a 2 KiB sector with Filecoin's library".into())?;
 
-    let made = store.ensure_test_key(CIRCUIT, || Devices::first(config), false)?;
+    // The prover takes the back end that made the key, and so does not warn of the CPU again.
+    let mut config = config.clone();
+    let open = || {
+        let backend = Devices::first(&config)?;
+        if backend.info().backend == "cpu" {
+            config.gpus.backend = BackendChoice::Cpu;
+        }
+        Ok(backend)
+    };
+    let made = store.ensure_test_key(CIRCUIT, open, false)?;
     let verb = if made { "made a" } else { "found the" };
     step("key", format!("{verb} test key (1.1 GB) in {}", store.dir().display()))?;
 
-    let prover = Prover::start(config, store.clone(), &[CIRCUIT], true).await?;
+    let prover = Prover::start(&config, store.clone(), &[CIRCUIT], true).await?;
     let proof = prove_with_bar(&prover, Statement::decode(&request)?, "the sector", out).await?;
     let devices = prover.engine().snapshot().devices.into_iter().map(|device| device.info.name);
     step("prove", format!("proved it on {}", devices.collect::<Vec<_>>().join(", ")))?;
