@@ -118,9 +118,6 @@ pub(super) async fn run(args: &Args, config: &Config, out: &Output) -> Result<()
         }
     }
     ensure!(failed == 0, "{failed} of {count} files got no proof");
-    // The process ends now, which frees a key sooner than giving it back chunk by chunk does.
-    drop(answers);
-    std::mem::forget(prover);
     Ok(())
 }
 
