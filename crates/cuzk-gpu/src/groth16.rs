@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use bellperson::Circuit;
-use bellperson::groth16::{PreparedVerifyingKey, verify_proof, verify_proofs_batch};
 use blstrs::{Bls12, G1Projective, G2Affine, G2Projective, Scalar};
 use cuzk_pce::{Throttle, Witness};
 use ff::Field;
@@ -19,7 +18,8 @@ use crate::cpu::msm::msm;
 use crate::cpu::query::Bases;
 use crate::error::expect_size;
 use crate::key::Query;
-use crate::{Backend, Error, ProvingKey, Result};
+pub use crate::verifier::{Verifier, verify};
+use crate::{Backend, ProvingKey, Result};
 
 /// bellperson's proof, on BLS12-381.
 pub type Proof = bellperson::groth16::Proof<Bls12>;
@@ -147,37 +147,4 @@ fn assemble(
     // C = h + l + s·A + r·B − rs·δ, and B's own s·δ cancels the last term.
     let c = sums.h + sums.l + f + a * s + blinded_b_g1;
     Proof { a: a.into(), b: b.into(), c: c.into() }
-}
-
-/// Checks each proof against its public inputs, which leave out the constant one. Several proofs
-/// are checked as one randomised batch.
-///
-/// Fails with [`Error::Unverified`], which names the first proof that is wrong.
-pub fn verify(
-    verifier: &PreparedVerifyingKey<Bls12>,
-    proofs: &[Proof],
-    public_inputs: &[Vec<Scalar>],
-) -> Result<()> {
-    expect_size("lists of public inputs", proofs.len(), public_inputs.len())?;
-    // The pairing ignores a point's part outside the group, but whoever parses the proof does not.
-    let is_in_groups = |proof: &Proof| {
-        bool::from(
-            proof.a.is_torsion_free() & proof.b.is_torsion_free() & proof.c.is_torsion_free(),
-        )
-    };
-    let batch: Vec<_> = proofs.iter().collect();
-    if batch.len() > 1
-        && proofs.iter().all(is_in_groups)
-        && matches!(verify_proofs_batch(verifier, &mut OsRng, &batch, public_inputs), Ok(true))
-    {
-        return Ok(());
-    }
-    // bellperson's one error here is for a wrong number of inputs.
-    let is_valid = |proof, inputs| {
-        is_in_groups(proof) && matches!(verify_proof(verifier, proof, inputs), Ok(true))
-    };
-    match proofs.iter().zip(public_inputs).position(|(proof, inputs)| !is_valid(proof, inputs)) {
-        Some(index) => Err(Error::Unverified { index }),
-        None => Ok(()),
-    }
 }

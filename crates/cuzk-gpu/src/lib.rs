@@ -52,6 +52,7 @@ pub mod setup;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod verifier;
 
 pub use backend::Backend;
 pub use error::{Error, Result};

@@ -1,7 +1,6 @@
 //! Checking a proof against its request, with the verifying key alone.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use bellperson::groth16::prepare_verifying_key;
 use cuzk_gpu::{Error, groth16};
 use cuzk_pce::filecoin::Statement;
 
@@ -26,7 +25,7 @@ pub fn verify(store: &Store, statement: &Statement, proof: &[u8]) -> Result<()> 
     let proofs: Vec<_> =
         proof.chunks(PARTITION_BYTES).enumerate().map(read).collect::<Result<_>>()?;
     let inputs: Vec<_> = (0..proofs.len()).map(|index| statement.public_inputs(index)).collect();
-    groth16::verify(&prepare_verifying_key(&key), &proofs, &inputs).map_err(|error| match error {
+    groth16::verify(&groth16::Verifier::new(&key), &proofs, &inputs).map_err(|error| match error {
         Error::Unverified { index } => anyhow!("the proof of partition {index} does not verify"),
         other => other.into(),
     })

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bellperson::groth16::{Parameters, PreparedVerifyingKey, VerifyingKey, prepare_verifying_key};
+use bellperson::groth16::{Parameters, VerifyingKey};
 use blstrs::{Bls12, G1Affine, G2Affine};
 use cuzk_pce::{Bitmap, CompiledCircuit};
 
@@ -20,6 +20,7 @@ use self::layout::Layout;
 use self::prepared::{Digest, Prepared};
 use crate::error::expect_size;
 use crate::point::Point;
+use crate::verifier::Verifier;
 use crate::{Error, Result};
 
 /// One of the two groups.
@@ -117,7 +118,7 @@ pub struct ProvingKey {
     file: KeyFile,
     layout: Layout,
     verifying_key: VerifyingKey<Bls12>,
-    verifier: PreparedVerifyingKey<Bls12>,
+    verifier: Verifier,
     inputs: InputPoints,
     prepared: Option<Prepared>,
     quotient: Quotient,
@@ -183,7 +184,7 @@ impl ProvingKey {
         };
         Ok(Self {
             id: rand::random(),
-            verifier: prepare_verifying_key(&verifying_key),
+            verifier: Verifier::new(&verifying_key),
             prepared: None,
             quotient: Quotient::Unprepared,
             circuit,
@@ -215,7 +216,7 @@ impl ProvingKey {
     }
 
     /// The verifying key, ready for [`verify`](crate::groth16::verify).
-    pub fn verifier(&self) -> &PreparedVerifyingKey<Bls12> {
+    pub fn verifier(&self) -> &Verifier {
         &self.verifier
     }
 
@@ -239,10 +240,11 @@ impl ProvingKey {
         Query::ALL.iter().map(|&query| self.locate(query).1.bytes()).sum()
     }
 
-    /// The host memory that this value holds, its circuit aside. Nearly all of it is bellperson's
-    /// table of 255 multiples of each input's point.
+    /// The host memory that this value holds, its circuit aside.
     pub fn host_bytes(&self) -> u64 {
-        (self.circuit.input_len() * 264 * Curve::G1.point_bytes()) as u64
+        // Each input has up to four points in G1 and one in G2.
+        let inputs = self.circuit.input_len();
+        (inputs * 6 * Curve::G1.point_bytes() + Verifier::bytes(inputs)) as u64
     }
 
     /// Fills `out` with the file's bytes for a `range` of `query`: uncompressed, big-endian and

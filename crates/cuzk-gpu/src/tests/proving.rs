@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use bellperson::groth16::{prepare_verifying_key, verify_proof};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use blstrs::{G1Affine, G1Projective, Scalar};
 use cuzk_pce::{CompiledCircuit, Throttle};
@@ -10,12 +11,24 @@ use crate::backend::{OpenGate, Tuning};
 use crate::cpu::Cpu;
 use crate::groth16::{prove, start, verify};
 use crate::setup::{Options, generate};
-use crate::testing::RandomCircuit;
+use crate::testing::{Fixture, RandomCircuit, Values};
+use crate::verifier::MAX_TABULATED;
 use crate::{Error, ProvingKey};
 
 #[test]
 fn verification_names_the_wrong_proof_and_blinding_is_fresh() {
-    let fixture = fixture(30);
+    check_verification(&fixture(30));
+}
+
+#[test]
+fn so_it_is_with_too_many_inputs_to_tabulate() {
+    let source = RandomCircuit::new(2 * MAX_TABULATED + 1, Values::Mixed);
+    let fixture = Fixture::new(RandomCircuit { inputs: MAX_TABULATED, ..source }).unwrap();
+    assert!(fixture.circuit.input_len() > MAX_TABULATED);
+    check_verification(&fixture);
+}
+
+fn check_verification(fixture: &Fixture) {
     let (key, mut witnesses) = (fixture.key(false).unwrap(), fixture.witnesses(2).unwrap());
     witnesses.push(witnesses[0].clone());
     let pending =
@@ -56,7 +69,7 @@ fn a_proof_with_a_part_outside_the_group_is_refused() {
         );
     let mut tainted = sound.clone();
     tainted.c = (stray + sound.c).into();
-    assert!(bellperson::groth16::verify_proof(key.verifier(), &tainted, &inputs).unwrap());
+    assert!(verify_proof(&prepare_verifying_key(key.verifying_key()), &tainted, &inputs).unwrap());
     let result = verify(key.verifier(), &[sound, tainted], &[inputs.clone(), inputs]);
     assert!(matches!(result, Err(Error::Unverified { index: 1 })));
 }

@@ -3,7 +3,9 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use bellperson::groth16::{Parameters, generate_random_parameters, verify_proof};
+use bellperson::groth16::{
+    Parameters, generate_random_parameters, prepare_verifying_key, verify_proof,
+};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use blstrs::{Bls12, Scalar};
 use cuzk_gpu::{Backend, ProvingKey};
@@ -203,7 +205,9 @@ pub fn succeed<'a>(handles: impl IntoIterator<Item = &'a Handle>) {
 pub fn assert_valid(key: &ProvingKey, tag: u64, proved: &Proved) {
     for (partition, proof) in proved.proofs.iter().enumerate() {
         let square = Root::of(tag, partition).square.into();
-        assert!(verify_proof(key.verifier(), proof, &[square]).unwrap());
+        assert!(
+            verify_proof(&prepare_verifying_key(key.verifying_key()), proof, &[square]).unwrap()
+        );
     }
 }
 
