@@ -11,8 +11,8 @@ use crate::error::expect_size;
 use crate::groth16::Proof;
 use crate::{Error, Result};
 
-/// bellperson tabulates 255 multiples of each input's point, in about 4 ms. For a WindowPoSt's
-/// 25,000 inputs that would take longer than the proof.
+/// bellperson tabulates 255 multiples of each input's point, which for a WindowPoSt's 25,000
+/// inputs takes 0.6 GB and many core-seconds.
 pub(crate) const MAX_TABULATED: usize = 512;
 
 /// A verifying key, ready for [`verify`].

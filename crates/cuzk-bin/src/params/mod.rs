@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
 use cuzk_gpu::ProvingKey;
+use cuzk_gpu::key::parse_verifying_key;
 use cuzk_pce::CompiledCircuit;
 use cuzk_pce::filecoin::{CircuitId, ParamFile, Srs};
 pub(crate) use digest::Stamp;
@@ -130,7 +131,7 @@ impl Store {
         let (path, _) = self.open_file(circuit.vk_file(), &circuit.to_string())?;
         let bytes = files::read(&path)?;
         let official = self.judge(circuit.vk_file(), &digest(bytes.as_slice())?)?;
-        let key = VerifyingKey::read(bytes.as_slice())
+        let key = parse_verifying_key(&bytes)
             .with_context(|| format!("{} is damaged or truncated", path.display()))?;
         Ok(Admitted { key, official, bytes })
     }

@@ -3,15 +3,32 @@
 //! Six fixed points come first. Six lists follow, each after its length as a big-endian `u32`:
 //! the verifier's points for the inputs, then the five queries. Inputs precede aux variables.
 
+use bellperson::groth16::VerifyingKey;
+use blstrs::{Bls12, G1Affine};
 use cuzk_pce::CompiledCircuit;
+use rayon::prelude::*;
 
 use super::Query;
 use super::file::{KeyFile, Run};
+use crate::point::Point;
 use crate::{Error, Result};
 
 /// α, β and δ in G1, and β, γ and δ in G2.
 const FIXED_BYTES: u64 = 3 * 96 + 3 * 192;
 const COUNT_BYTES: u64 = 4;
+
+/// Parses a `.vk` file as bellperson does, but checks the inputs' points on all threads: a
+/// WindowPoSt's take one thread a second or more. `None` if it is cut short or a point is invalid.
+pub fn parse_verifying_key(bytes: &[u8]) -> Option<VerifyingKey<Bls12>> {
+    let (fixed, rest) = bytes.split_at_checked(FIXED_BYTES as usize)?;
+    let (&count, rest) = rest.split_first_chunk()?;
+    let points = rest.as_chunks::<96>().0.get(..u32::from_be_bytes(count) as usize)?;
+    let is_valid = |point: &G1Affine| !point.is_zero() && point.is_torsion_free().into();
+    let ic = points.par_iter().map(|bytes| G1Affine::decode(bytes).filter(is_valid));
+    let without_inputs = [fixed, &[0; COUNT_BYTES as usize]].concat();
+    let fixed = VerifyingKey::read(without_inputs.as_slice()).ok()?;
+    Some(VerifyingKey { ic: ic.collect::<Option<_>>()?, ..fixed })
+}
 
 /// A stored length.
 pub(crate) struct Count {

@@ -17,6 +17,7 @@ use cuzk_pce::{Bitmap, CompiledCircuit};
 
 use self::file::{KeyFile, Run};
 use self::layout::Layout;
+pub use self::layout::parse_verifying_key;
 use self::prepared::{Digest, Prepared};
 use crate::error::expect_size;
 use crate::point::Point;
@@ -173,7 +174,7 @@ impl ProvingKey {
         layout.check(&file)?;
         let head = layout.read_verifying_key(&file)?;
         // With δ the identity, r and s would not hide the witness.
-        let verifying_key = (VerifyingKey::<Bls12>::read(head.as_slice()).ok())
+        let verifying_key = parse_verifying_key(&head)
             .filter(|key| !key.delta_g1.is_zero() && !key.delta_g2.is_zero())
             .ok_or_else(|| Error::BadVerifyingKey { path: file.path.clone() })?;
         let inputs = InputPoints {

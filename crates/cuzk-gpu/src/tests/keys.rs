@@ -1,9 +1,9 @@
 use std::fs;
 use std::sync::Arc;
 
-use bellperson::groth16::{Parameters, generate_parameters};
+use bellperson::groth16::{Parameters, VerifyingKey, generate_parameters};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
-use blstrs::{Bls12, G1Projective, G2Projective, Scalar};
+use blstrs::{Bls12, G1Affine, G1Projective, G2Projective, Scalar};
 use cuzk_pce::CompiledCircuit;
 use group::Group;
 use parking_lot::Mutex;
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::{fixture, names_beside};
 use crate::cpu::Cpu;
 use crate::key::draft::lock_beside;
-use crate::key::{Query, Quotient, prepared_path};
+use crate::key::{Query, Quotient, parse_verifying_key, prepared_path};
 use crate::setup::trapdoor::Trapdoor;
 use crate::setup::{Options, generate};
 use crate::testing::{Fixture, RandomCircuit, Values};
@@ -143,6 +143,33 @@ fn reading_gives_the_aux_part_of_a_query_and_stays_inside_it() {
         assert_eq!(bytes, points[points.len() - len].to_uncompressed());
         assert!(matches!(key.read(query, len..len + 1, &mut bytes), Err(Error::Size { .. })));
         assert!(matches!(key.read(query, 0..2, &mut bytes), Err(Error::Size { .. })));
+    }
+}
+
+#[test]
+fn a_verifying_key_is_parsed_as_bellperson_parses_it() {
+    let mut sound = Vec::new();
+    fixture(30).key(false).unwrap().verifying_key().write(&mut sound).unwrap();
+    let last = sound.len() - 96;
+    let with = |at: usize, bytes: &[u8]| [&sound[..at], bytes, &sound[at + bytes.len()..]].concat();
+    let mut compressed = [0; 48];
+    (compressed[0], compressed[47]) = (0x80, 4);
+    let outside_the_group = G1Affine::from_compressed_unchecked(&compressed).unwrap();
+    let damaged = [
+        sound[..100].to_vec(),
+        sound[..sound.len() - 1].to_vec(),
+        with(5, &[!sound[5]]),
+        with(864, &[0xff; 4]),
+        with(last + 5, &[!sound[last + 5]]),
+        with(last, &G1Affine::default().to_uncompressed()),
+        with(last, &outside_the_group.to_uncompressed()),
+    ];
+    for bytes in damaged {
+        assert!(VerifyingKey::<Bls12>::read(bytes.as_slice()).is_err());
+        assert_eq!(parse_verifying_key(&bytes), None);
+    }
+    for bytes in [sound.clone(), [&sound[..], b"a transcript"].concat()] {
+        assert_eq!(parse_verifying_key(&bytes), Some(VerifyingKey::read(&bytes[..]).unwrap()));
     }
 }
 
