@@ -8,7 +8,7 @@ use cuzk_pce::CompiledCircuit;
 use group::Group;
 use parking_lot::Mutex;
 
-use super::{fixture, names_beside};
+use super::{fixture, names_beside, outside_the_group};
 use crate::cpu::Cpu;
 use crate::key::draft::lock_beside;
 use crate::key::{Query, Quotient, parse_verifying_key, prepared_path};
@@ -152,9 +152,6 @@ fn a_verifying_key_is_parsed_as_bellperson_parses_it() {
     fixture(30).key(false).unwrap().verifying_key().write(&mut sound).unwrap();
     let last = sound.len() - 96;
     let with = |at: usize, bytes: &[u8]| [&sound[..at], bytes, &sound[at + bytes.len()..]].concat();
-    let mut compressed = [0; 48];
-    (compressed[0], compressed[47]) = (0x80, 4);
-    let outside_the_group = G1Affine::from_compressed_unchecked(&compressed).unwrap();
     let damaged = [
         sound[..100].to_vec(),
         sound[..sound.len() - 1].to_vec(),
@@ -162,7 +159,7 @@ fn a_verifying_key_is_parsed_as_bellperson_parses_it() {
         with(864, &[0xff; 4]),
         with(last + 5, &[!sound[last + 5]]),
         with(last, &G1Affine::default().to_uncompressed()),
-        with(last, &outside_the_group.to_uncompressed()),
+        with(last, &outside_the_group().to_uncompressed()),
     ];
     for bytes in damaged {
         assert!(VerifyingKey::<Bls12>::read(bytes.as_slice()).is_err());

@@ -5,6 +5,8 @@ mod keys;
 mod prepare;
 mod proving;
 
+use blstrs::G1Affine;
+
 use crate::testing::{Fixture, RandomCircuit, Values};
 
 fn fixture(rows: usize) -> Fixture {
@@ -18,4 +20,11 @@ fn names_beside(path: &std::path::Path) -> Vec<String> {
         entries.map(|e| e.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
+}
+
+/// The point of the curve with x = 4, which is not in the prime-order group.
+fn outside_the_group() -> G1Affine {
+    let mut compressed = [0; 48];
+    (compressed[0], compressed[47]) = (0x80, 4);
+    G1Affine::from_compressed_unchecked(&compressed).unwrap()
 }

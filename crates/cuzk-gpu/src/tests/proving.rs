@@ -2,11 +2,11 @@ use std::sync::Arc;
 
 use bellperson::groth16::{prepare_verifying_key, verify_proof};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
-use blstrs::{G1Affine, G1Projective, Scalar};
+use blstrs::{G1Projective, Scalar};
 use cuzk_pce::{CompiledCircuit, Throttle};
 use group::Group;
 
-use super::fixture;
+use super::{fixture, outside_the_group};
 use crate::backend::{OpenGate, Tuning};
 use crate::cpu::Cpu;
 use crate::groth16::{prove, start, verify};
@@ -57,10 +57,8 @@ fn a_proof_with_a_part_outside_the_group_is_refused() {
     let sound = prove(&Cpu::new(), &key, fixture.source).unwrap();
     let inputs: Vec<_> = fixture.witnesses(1).unwrap()[0].inputs().skip(1).collect();
 
-    // r times a point of the curve, here the one with x = 4, has only such a part.
-    let mut compressed = [0; 48];
-    (compressed[0], compressed[47]) = (0x80, 4);
-    let point = G1Affine::from_compressed_unchecked(&compressed).unwrap();
+    // r times a point of the curve has only such a part.
+    let point = outside_the_group();
     let bits = (0..256).rev().map(|bit| Scalar::char()[bit / 8] >> (bit % 8) & 1 == 1);
     let stray =
         bits.fold(
