@@ -54,11 +54,13 @@ impl Untuned {
     /// The circuit as it was recorded into `dir`, now or earlier.
     pub fn compiled(self, dir: &Path) -> anyhow::Result<CompiledCircuit> {
         let path = dir.join(format!("{self}.circuit"));
-        if !path.exists() {
-            std::fs::create_dir_all(dir)?;
-            CompiledCircuit::record(self)?.save(&path)?;
+        if path.exists() {
+            return Ok(CompiledCircuit::load(&path)?);
         }
-        Ok(CompiledCircuit::load(&path)?)
+        let circuit = CompiledCircuit::record(self)?;
+        std::fs::create_dir_all(dir)?;
+        circuit.save(&path)?;
+        Ok(circuit)
     }
 
     fn hashes(self, rows_each: usize) -> usize {

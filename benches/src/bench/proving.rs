@@ -129,9 +129,10 @@ impl Bench<'_> {
     /// Synthesis is timed only beside bellperson, the one peer that includes it.
     fn cuzk<C>(&self, title: &str, work: &Work<C>) -> Result<()> {
         let (backend, key) = (self.backend()?, &work.key);
+        let info = backend.info();
         backend.load(key, Keep::Cached, &mut OpenGate::default())?;
         // A GPU is warmed up, as the peer's is.
-        if backend.info().backend != "cpu" {
+        if info.backend != "cpu" {
             prove(&*backend, key, &work.ready[..1], Blinding::random(), &mut OpenGate::default())?;
         }
         let synthesizes = self.args.provers.contains(&Prover::Bellperson);
@@ -148,9 +149,9 @@ impl Bench<'_> {
             proving.push(seconds);
             Ok(synthesis + seconds)
         });
-        let info = backend.info();
         backend.evict(key);
-        let (whole, quotient) = (whole?, if key.is_prepared() { "prepared" } else { "usual" });
+        let whole = whole?;
+        let quotient = if key.is_prepared() { "prepared" } else { "usual" };
         let note = format!("{}, {}, {quotient} key", info.backend, info.name);
         if synthesizes {
             self.report.add(title, WHOLE, whole, &note)?;
