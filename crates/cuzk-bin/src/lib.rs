@@ -9,11 +9,11 @@ pub mod client;
 pub mod config;
 pub mod daemon;
 mod files;
+pub mod input;
 mod output;
 pub mod params;
 pub mod progress;
 pub mod proto;
 pub mod prover;
-pub mod request_file;
 
 pub use bench::median;

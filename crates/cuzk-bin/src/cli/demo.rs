@@ -12,7 +12,7 @@ use crate::config::{BackendChoice, Config};
 use crate::output::Output;
 use crate::params::Store;
 use crate::prover::{Devices, Prover};
-use crate::{files, request_file};
+use crate::{files, input};
 
 const CIRCUIT: CircuitId = CircuitId { kind: Kind::PoRep, size: SectorSize::KiB2 };
 
@@ -51,14 +51,14 @@ pub(super) async fn run(config: &Config, out: &Output) -> Result<()> {
     step("verify", "Filecoin's own verifier accepts the proof".into())?;
 
     let dir = config.srs.cache_dir().join("demo");
-    let (input, output) = (dir.join("c1.json"), dir.join("c1.proof"));
+    let (c1, output) = (dir.join("c1.json"), dir.join("c1.proof"));
     files::create_dir(&dir)?;
-    request_file::write(&request, &input)?;
+    input::write(&request, &c1)?;
     files::write_atomically(&output, &proof)?;
     out.remark(format!(
         "\nTo prove it again:\n\n    cuzk prove {} --out {} \\\n        \
          --params {} --allow-unofficial-params",
-        input.display(),
+        c1.display(),
         output.display(),
         store.dir().display()
     ));

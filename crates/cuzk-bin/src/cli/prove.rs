@@ -15,10 +15,10 @@ use tokio::sync::OnceCell;
 use crate::client::{Client, Credentials};
 use crate::config::Config;
 use crate::files;
+use crate::input::{self, RequestFlags};
 use crate::output::Output;
 use crate::params::Store;
 use crate::prover::{Prover, options};
-use crate::request_file::{self, RequestFlags};
 
 /// How many requests are under way at once: enough partitions to keep several devices busy.
 const IN_FLIGHT: usize = 8;
@@ -90,7 +90,7 @@ pub(super) async fn run(args: &Args, config: &Config, out: &Output) -> Result<()
         prove_with_bar(prover.await?, statement, name, out).await.context(name.to_owned())
     };
     let answer = async |(group, target): (&[PathBuf], Option<PathBuf>)| {
-        let (began, name) = (Instant::now(), request_file::name(group));
+        let (began, name) = (Instant::now(), input::name(group));
         let proof = prove(group, &name).await?;
         let (seconds, hex) = (began.elapsed().as_secs_f64(), hex::encode(&proof));
         let mut text = format!("{name}: proved and verified in {seconds:.2} s");

@@ -6,8 +6,8 @@ use anyhow::Result;
 use cuzk_pce::filecoin::{self, CircuitId};
 use serde_json::json;
 
+use crate::input;
 use crate::output::Output;
-use crate::request_file;
 
 /// What a sampled sector holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
@@ -48,6 +48,6 @@ pub(super) fn run(args: &Args, out: &Output) -> Result<()> {
     let bar = out.progress.spinner(&format!("making a sample of {}", args.circuit));
     let request = filecoin::sample(args.circuit, args.seed, args.data.into());
     drop(bar);
-    let flags = request_file::write(&request, &args.out)?;
+    let flags = input::write(&request, &args.out)?;
     out.result(flags.join(" "), json!({ "file": args.out.to_string_lossy(), "flags": flags }))
 }

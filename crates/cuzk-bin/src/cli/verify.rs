@@ -10,9 +10,9 @@ use cuzk_pce::filecoin::{Request, Statement};
 use serde_json::json;
 
 use crate::config::Config;
+use crate::input::{self, RequestFlags};
 use crate::output::Output;
 use crate::params::{DIR_VARIABLE, Store};
-use crate::request_file::{self, RequestFlags};
 use crate::{files, prover};
 
 #[derive(Debug, clap::Args)]
@@ -36,7 +36,7 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, config: &Config, out: &Output) -> Result<()> {
     ensure!(args.request.group(&args.files).count() == 1, "a proof is for one c1.json file");
     let (request, proof) = (args.request.read(&args.files)?, files::read(&args.proof)?);
-    let statement = Statement::decode(&request).with_context(|| request_file::name(&args.files))?;
+    let statement = Statement::decode(&request).with_context(|| input::name(&args.files))?;
     if args.reference_here {
         ensure!(statement.verify_with_filecoin_api(&proof)?, "the proof does not verify");
         return Ok(());
@@ -60,7 +60,7 @@ pub(super) fn run(args: &Args, config: &Config, out: &Output) -> Result<()> {
 pub fn verify_with_filecoin(dir: &Path, request: &Request, proof: &[u8]) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let [input, output] = ["request", "proof"].map(|name| scratch.path().join(name));
-    let flags = request_file::write(request, &input)?;
+    let flags = input::write(request, &input)?;
     fs::write(&output, proof)?;
     let child = Command::new(env::current_exe()?)
         .args([OsString::from("verify"), input.into(), "--proof".into(), output.into()])

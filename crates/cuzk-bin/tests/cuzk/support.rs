@@ -151,7 +151,7 @@ impl Home {
 
     /// Writes a request's file, and gives the words that name it.
     pub fn save(&self, name: &str, request: &Request) -> String {
-        let flags = cuzk_bin::request_file::write(request, &self.path(name)).unwrap();
+        let flags = cuzk_bin::input::write(request, &self.path(name)).unwrap();
         format!("{name} {}", flags.join(" "))
     }
 
