@@ -15,5 +15,6 @@ pub mod params;
 pub mod progress;
 pub mod proto;
 pub mod prover;
+mod timeline_svg;
 
 pub use bench::median;

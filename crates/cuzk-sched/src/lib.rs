@@ -78,4 +78,4 @@ pub use status::{
     Counters, DeviceStatus, Health, JobStatus, KeyStatus, MemoryStatus, PartitionState,
     PartitionStatus, Snapshot, WorkerStatus,
 };
-pub use timeline::{Event, Timeline, Track};
+pub use timeline::{Event, Row, Timeline, Track};

@@ -115,7 +115,8 @@ impl<'a> Session<'a> {
                 let name = format!("{} {measure}", subject.to_string()).replace(',', "");
                 let path = dir.join(name.replace(' ', "-"));
                 files::create_dir(dir)?;
-                files::write_atomically(&path.with_extension("svg"), timeline.svg().as_bytes())?;
+                let svg = crate::timeline_svg::draw(&timeline);
+                files::write_atomically(&path.with_extension("svg"), svg.as_bytes())?;
                 files::write_atomically(
                     &path.with_extension("json"),
                     timeline.perfetto().as_bytes(),

@@ -39,7 +39,7 @@ pub(super) fn render(now: &Report, timeline: &Timeline) -> String {
     let (done, failed) = (now.counters.total_completed, now.counters.total_failed);
     let picture = match timeline.events() {
         [] => "<p class=none>No work in the last half minute.</p>".to_owned(),
-        _ => timeline.svg(),
+        _ => crate::timeline_svg::draw(timeline),
     };
 
     let damaged = |circuit| format!("<p><b>The key of {circuit} has the wrong digest.</b></p>");

@@ -1,24 +1,17 @@
-//! Timelines as Perfetto traces and as pictures.
+//! Lays a timeline out in rows, and exports it as a Perfetto trace.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde_json::json;
 
 use super::{Event, Timeline, Track};
 
-/// The picture's measures, in pixels.
-const MARGIN: f64 = 170.0;
-const WIDTH: f64 = 1000.0;
-const ROW: usize = 16;
-
-const COLOURS: [&str; 8] =
-    ["#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#ee7733", "#009988"];
-
-/// Events of one sort that do not overlap.
-struct Row<'a> {
-    title: String,
-    events: Vec<&'a Event>,
+/// One line of a drawn timeline: events of one track that do not overlap.
+pub struct Row<'a> {
+    /// What the events are. Rows of overlapping events share a title.
+    pub title: String,
+    /// The events, by their start.
+    pub events: Vec<&'a Event>,
 }
 
 impl Timeline {
@@ -42,53 +35,8 @@ impl Timeline {
         json!({ "traceEvents": trace }).to_string()
     }
 
-    /// A self-contained picture, with one colour for each job.
-    pub fn svg(&self) -> String {
-        let first = self.events.first().map_or(Duration::ZERO, |event| event.start);
-        let last = self.events.iter().map(Event::end).max().unwrap_or(first);
-        let seconds = (last - first).as_secs_f64().max(1e-6);
-        let pixels = |time: Duration| time.as_secs_f64() / seconds * WIDTH;
-        let rows = self.rows();
-        let axis = rows.len() * ROW;
-        let mut svg = format!(
-            "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {} {}' font-family='sans-serif' \
-             font-size='11'>\n<rect width='100%' height='100%' fill='white'/>\n",
-            MARGIN + WIDTH + 30.0,
-            axis + 2 * ROW,
-        );
-        for tick in 0..=10 {
-            let share = f64::from(tick) / 10.0;
-            let (x, y) = (MARGIN + WIDTH * share, axis + ROW);
-            svg += &format!(
-                "<path d='M{x} 0V{axis}' stroke='#ddd'/>\
-                 <text x='{x}' y='{y}' text-anchor='middle'>{:.2} s</text>\n",
-                seconds * share,
-            );
-        }
-        for (index, row) in rows.iter().enumerate() {
-            let y = index * ROW + 2;
-            if index == 0 || rows[index - 1].title != row.title {
-                svg += &format!("<text x='4' y='{}'>{}</text>\n", y + 10, row.title);
-            }
-            for event in &row.events {
-                svg += &format!(
-                    "<rect x='{:.2}' y='{y}' width='{:.2}' height='{}' fill='{}'>\
-                     <title>job {}: {}, {:.1?}</title></rect>\n",
-                    MARGIN + pixels(event.start - first),
-                    pixels(event.duration).max(0.1),
-                    ROW - 3,
-                    COLOURS[event.job as usize % COLOURS.len()],
-                    event.job,
-                    html_escape::encode_text(event.name),
-                    event.duration,
-                );
-            }
-        }
-        svg + "</svg>\n"
-    }
-
-    /// Puts each event in the first row of its sort that is free by then.
-    fn rows(&self) -> Vec<Row<'_>> {
+    /// The events laid out for drawing: each is in the first row of its track that is free by then.
+    pub fn rows(&self) -> Vec<Row<'_>> {
         let mut sorts: BTreeMap<(Track, bool), Vec<Row>> = BTreeMap::new();
         for event in &self.events {
             let rows = sorts.entry((event.track, event.computes)).or_default();
@@ -129,13 +77,5 @@ mod tests {
         let found: Vec<_> =
             slices.map(|e| format!("{} {} {}", e["name"], e["tid"], e["ts"])).collect();
         assert_eq!(found, [r#""a<b" 1 0.0"#, r#""ntt" 1 10000.0"#, r#""msm" 2 5000.0"#]);
-    }
-
-    #[test]
-    fn a_picture_shows_every_event_and_keeps_names_as_text() {
-        let svg = timeline(9, &SPANS).svg();
-        assert_eq!(svg.matches("<title>").count(), 3);
-        assert!(svg.contains("a&lt;b") && svg.contains("100.0% busy"));
-        assert!(!timeline(9, &[]).svg().contains("NaN"));
     }
 }

@@ -10,6 +10,8 @@ use cuzk_gpu::backend::Span;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+pub use self::export::Row;
+
 /// Where an [`Event`] took place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,7 +42,8 @@ pub struct Event {
 }
 
 impl Event {
-    fn end(&self) -> Duration {
+    /// When it ended, from the start of the engine.
+    pub fn end(&self) -> Duration {
         self.start + self.duration
     }
 }
