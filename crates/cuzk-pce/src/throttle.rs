@@ -11,6 +11,7 @@ const YIELD: Duration = Duration::from_micros(200);
 #[derive(Clone, Debug, Default)]
 pub struct Throttle {
     holders: Arc<AtomicUsize>,
+    yields: Arc<AtomicUsize>,
 }
 
 impl Throttle {
@@ -26,10 +27,16 @@ impl Throttle {
         self.holders.load(Ordering::Relaxed) != 0
     }
 
+    /// How often a product has given way, for a benchmark to show that the throttle acted.
+    pub fn yields(&self) -> usize {
+        self.yields.load(Ordering::Relaxed)
+    }
+
     /// Sleeps briefly if the throttle is held. It never waits for the release, because the holder
     /// may need this very thread of the pool to finish.
     pub(crate) fn poll(&self) {
         if self.is_held() {
+            self.yields.fetch_add(1, Ordering::Relaxed);
             std::thread::sleep(YIELD);
         }
     }

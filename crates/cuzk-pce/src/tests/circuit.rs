@@ -242,7 +242,7 @@ fn an_unallocated_variable_is_refused() {
 }
 
 #[test]
-fn the_throttle_counts_its_holders_and_never_stops_a_product() {
+fn a_product_gives_way_only_while_the_throttle_is_held_and_never_stops() {
     let throttle = Throttle::default();
     let (first, second) = (throttle.hold(), throttle.hold());
     drop(first);
@@ -250,7 +250,9 @@ fn the_throttle_counts_its_holders_and_never_stops_a_product() {
     let source = RandomCircuit::new(100, Values::Mixed);
     let (circuit, witness) = (source.compile().unwrap(), Witness::synthesize(source).unwrap());
     let slowed = circuit.evaluate(Matrix::A, &witness, &throttle).unwrap();
+    let yields = throttle.yields();
+    assert!(yields > 0);
     drop(second);
-    assert!(!throttle.is_held());
     assert_eq!(slowed, circuit.evaluate(Matrix::A, &witness, &throttle).unwrap());
+    assert_eq!(throttle.yields(), yields);
 }
