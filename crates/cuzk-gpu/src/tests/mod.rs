@@ -4,6 +4,7 @@ mod cpu;
 mod keys;
 mod prepare;
 mod proving;
+mod release;
 
 use blstrs::G1Affine;
 
