@@ -58,7 +58,7 @@ fn ntt_and_msm(criterion: &mut Criterion) {
         doubles.take(1 << 16).map(|point| point.to_affine()).collect::<Vec<_>>()
     });
     for backend in gpu.into_iter().chain([Arc::new(Cpu::new()) as Arc<dyn Backend>]) {
-        let on = backend.info().backend;
+        let on = backend.info().kind.name();
         for log in [12, 16, 20] {
             criterion.bench_function(&format!("ntt/{on}/2^{log}"), |bencher| {
                 let mut values = scalars[..1 << log].to_vec();

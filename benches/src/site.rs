@@ -96,16 +96,21 @@ pub fn name(choice: &impl ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-/// cuzk's proving stage, with the device to itself.
+/// cuzk's proving stage, with the device to itself. A chosen blinding is slower than none.
 pub fn prove(
     backend: &dyn Backend,
     key: &Arc<ProvingKey>,
     witnesses: &[Arc<Witness>],
-    blinding: Blinding,
+    blinding: impl Into<Option<Blinding>>,
     gate: &mut OpenGate,
 ) -> Result<Vec<Proof>> {
     let pending = start(backend, key, witnesses, &Tuning::default(), gate)?;
-    Ok(pending.finish_with(&vec![blinding; witnesses.len()], &Throttle::default())?)
+    Ok(match blinding.into() {
+        Some(chosen) => {
+            pending.finish_with(&vec![chosen; witnesses.len()], &Throttle::default())?
+        }
+        None => pending.finish(&Throttle::default())?,
+    })
 }
 
 /// Brings an error of the conformance suite's type into this program's.

@@ -100,7 +100,7 @@ pub(super) fn run(args: &Args, report: &Report) -> Result<()> {
                 vary(&mut config);
                 report.attempt(name, || {
                     let (seconds, busy) = queue(config, args.runs, partitions)?;
-                    let on = backends[0].info().backend;
+                    let on = backends[0].info().kind.name();
                     report.add(
                         work,
                         name,

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use blstrs::{G1Affine, G1Projective, Scalar};
 use cuzk_bin::config::BackendChoice;
 use cuzk_gpu::Backend;
-use cuzk_gpu::backend::{Direction, OpenGate};
+use cuzk_gpu::backend::{Direction, OpenGate, Primitives};
 use cuzk_gpu::cpu::Cpu;
 use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Tweaks};
 use ff::{Field, PrimeField};
@@ -51,7 +51,7 @@ impl Device {
             #[cfg(feature = "peers")]
             Self::Sppark => return "resident".into(),
         };
-        format!("{}, {}", info.backend, info.name)
+        format!("{}, {}", info.kind, info.name)
     }
 
     fn sizes(&self, args: &Args, on_gpu: &[u32], on_cpu: u32) -> Vec<u32> {

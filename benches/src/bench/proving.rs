@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use bellperson::Circuit;
 use blstrs::Scalar;
-use cuzk_gpu::backend::{Keep, OpenGate, Span};
+use cuzk_gpu::backend::{Keep, OpenGate, TraceEvent};
 use cuzk_gpu::groth16::{Blinding, Proof, verify};
 use cuzk_gpu::key::prepared_path;
 use cuzk_gpu::{Backend, ProvingKey, setup};
@@ -132,8 +132,8 @@ impl Bench<'_> {
         let info = backend.info();
         backend.load(key, Keep::Cached, &mut OpenGate::default())?;
         // A GPU is warmed up, as the peer's is.
-        if info.backend != "cpu" {
-            prove(&*backend, key, &work.ready[..1], Blinding::random(), &mut OpenGate::default())?;
+        if info.gpu.is_some() {
+            prove(&*backend, key, &work.ready[..1], None, &mut OpenGate::default())?;
         }
         let synthesizes = self.args.provers.contains(&Prover::Bellperson);
         let (mut proving, mut gate) = (Vec::new(), OpenGate::default());
@@ -142,9 +142,8 @@ impl Bench<'_> {
                 true => witnesses(work.ready.len(), work.witness),
                 false => Ok(work.ready.clone()),
             })?;
-            gate.spans.clear();
-            let (proofs, seconds) =
-                timed(|| prove(&*backend, key, &group, Blinding::random(), &mut gate))?;
+            gate.events.clear();
+            let (proofs, seconds) = timed(|| prove(&*backend, key, &group, None, &mut gate))?;
             check(key, &proofs, &group)?;
             proving.push(seconds);
             Ok(synthesis + seconds)
@@ -152,12 +151,12 @@ impl Bench<'_> {
         backend.evict(key);
         let whole = whole?;
         let quotient = if key.is_prepared() { "prepared" } else { "usual" };
-        let note = format!("{}, {}, {quotient} key", info.backend, info.name);
+        let note = format!("{}, {}, {quotient} key", info.kind, info.name);
         if synthesizes {
             self.report.add(title, WHOLE, whole, &note)?;
         }
         self.report.add(title, PROVING, proving, &note)?;
-        println!("{:12}last run, in ms: {}", "", profile(&gate.spans));
+        println!("{:12}last run, in ms: {}", "", profile(&gate.events));
         Ok(())
     }
 
@@ -206,11 +205,11 @@ fn witnesses(
     (0..count).into_par_iter().map(|k| witness(k).map(Arc::new)).collect()
 }
 
-/// The spans' time by name.
-fn profile(spans: &[Span]) -> String {
+/// The events' time by name.
+fn profile(events: &[TraceEvent]) -> String {
     let mut sums = BTreeMap::<_, f64>::new();
-    for span in spans {
-        *sums.entry(span.name).or_default() += span.duration.as_secs_f64() * 1e3;
+    for event in events {
+        *sums.entry(event.name).or_default() += event.duration.as_secs_f64() * 1e3;
     }
     sums.iter().map(|(name, sum)| format!("{name} {sum:.2}")).collect::<Vec<_>>().join(", ")
 }

@@ -109,7 +109,7 @@ fn check_backend(
     sectors: &Sectors,
     tally: &Tally,
 ) {
-    let on = backend.info().backend;
+    let on = backend.info().kind.name();
     println!("{on}: {}", backend.info().name);
     let [scale, prepare_scale] = if on == "cpu" { [8, 10] } else { [12, 22] };
     if args.wants(Section::Suite) {

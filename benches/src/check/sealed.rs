@@ -68,7 +68,8 @@ impl<'a> Sectors<'a> {
     }
 
     pub fn compare(&self, backend: &Arc<dyn Backend>, tally: &Tally) {
-        let name = |kind, quotient| format!("{} sealed/{kind}/{quotient}", backend.info().backend);
+        let name =
+            |kind, quotient| format!("{} sealed/{kind}/{quotient}", backend.info().kind.name());
         let cases =
             Kind::ALL.into_iter().flat_map(|kind| [(kind, 0, "usual"), (kind, 1, "prepared")]);
         let cases: Vec<_> =

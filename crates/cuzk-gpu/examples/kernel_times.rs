@@ -7,8 +7,7 @@ use std::error::Error;
 use std::time::{Duration, Instant};
 
 use blstrs::{G1Affine, G2Affine, Scalar};
-use cuzk_gpu::Backend;
-use cuzk_gpu::backend::{Direction, OpenGate};
+use cuzk_gpu::backend::{Direction, KeyWork, OpenGate};
 use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Tweaks};
 use cuzk_gpu::key::Curve;
 use ff::Field;
@@ -49,7 +48,7 @@ fn report(job: &str, mut run: impl FnMut(&mut OpenGate) -> Outcome<Duration>) ->
     let mut gate = OpenGate::default();
     let time = run(&mut gate)?;
     let mut steps: Vec<(&str, Duration, usize)> = Vec::new();
-    for span in gate.spans {
+    for span in gate.events {
         match steps.iter_mut().find(|step| step.0 == span.name) {
             Some(step) => *step = (span.name, step.1 + span.duration, step.2 + 1),
             None => steps.push((span.name, span.duration, 1)),

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::query::Query;
+
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -92,7 +94,7 @@ pub enum Error {
         /// The file.
         path: PathBuf,
         /// The query that holds the point.
-        query: crate::key::Query,
+        query: Query,
     },
     /// An argument has the wrong size.
     #[error("{what}: expected {expected}, found {found}")]
@@ -131,6 +133,14 @@ pub enum Error {
     /// The device failed, and stays failed until [`Backend::reset`](crate::Backend::reset).
     #[error("device fault in {call}: {reason}")]
     Device {
+        /// The driver call or kernel that reported it.
+        call: &'static str,
+        /// What the driver said.
+        reason: String,
+    },
+    /// The device failed in a way that CUDA says only a new process can recover from.
+    #[error("fatal device fault in {call}: {reason}")]
+    Fatal {
         /// The driver call or kernel that reported it.
         call: &'static str,
         /// What the driver said.

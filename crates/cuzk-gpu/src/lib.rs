@@ -1,7 +1,7 @@
 //! Groth16 proving on BLS12-381, on NVIDIA GPUs and on the CPU.
 //!
 //! A [`ProvingKey`] joins a compiled circuit to bellperson's parameters, a [`Backend`] does the
-//! heavy arithmetic, and [`groth16`] makes proofs that equal bellperson's byte for byte.
+//! heavy arithmetic, and [`groth16`] makes the proofs that bellperson would.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -36,25 +36,22 @@
 //! [`setup`] makes test keys, and [`prepare`] derives a faster key from an ordinary one. Like
 //! bellperson, no back end runs in constant time.
 
+mod arith;
 pub mod backend;
-pub mod cpu;
 pub mod cuda;
 mod error;
 pub mod groth16;
 pub mod key;
-mod overlap;
-mod plain;
-mod point;
-pub mod prepare;
 mod progress;
-pub mod setup;
+mod query;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 #[cfg(test)]
 mod tests;
-mod verifier;
+mod threads;
 
-pub use backend::Backend;
+pub use backend::{Backend, cpu};
 pub use error::{Error, Result};
+pub use groth16::{prepare, setup};
 pub use key::ProvingKey;
 pub use progress::{OnProgress, Progress};

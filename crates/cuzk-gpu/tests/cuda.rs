@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use cuzk_gpu::backend::{Gate, Keep, OpenGate, Pause, Span, Tuning};
+use cuzk_gpu::backend::{Gate, Keep, OpenGate, Pause, Proving, TraceEvent, Tuning};
 use cuzk_gpu::cpu::Cpu;
 use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Tweaks};
 use cuzk_gpu::testing::{self, Fixture, RandomCircuit, Values};
@@ -84,14 +84,14 @@ impl Job {
             backend.sums(&self.key, &self.witnesses, &Tuning::default(), gate).unwrap()
         };
         assert_eq!(sums(backend, gate), sums(&Cpu::new(), &mut OpenGate::default()));
-        let info = backend.info();
+        let info = backend.info().gpu.unwrap();
         assert!(info.memory_used <= info.memory_budget);
     }
 
     /// The lowest cap that proves.
     fn least_cap(&self, kind: DriverKind) -> Option<u64> {
         let backend = open(kind, Limits::default(), small_chunks());
-        let fixed = backend.info().memory_used;
+        let fixed = backend.info().gpu.unwrap().memory_used;
         let Err(Error::TooLarge { needed, .. }) =
             open(kind, Limits { vram: Some(16 * MIB), pinned: 0 }, small_chunks())
                 .footprint(&self.key)
@@ -106,7 +106,7 @@ impl Job {
         let backend = open(kind, Limits::default(), small_chunks());
         backend.load(&self.key, Keep::Cached, &mut OpenGate::default()).unwrap();
         // A fifth of so small a budget is kept for witnesses.
-        cap((backend.info().memory_used - self.key.bytes() + points) * 5 / 4)
+        cap((backend.info().gpu.unwrap().memory_used - self.key.bytes() + points) * 5 / 4)
     }
 }
 
@@ -163,7 +163,7 @@ struct Interrupter<'a> {
 }
 
 impl Gate for Interrupter<'_> {
-    fn acquire(&mut self) -> cuzk_gpu::Result<()> {
+    fn acquire(&mut self, _: Keep) -> cuzk_gpu::Result<()> {
         Ok(())
     }
 
@@ -181,7 +181,7 @@ impl Gate for Interrupter<'_> {
         Ok(())
     }
 
-    fn record(&mut self, _: Span) {}
+    fn record(&mut self, _: TraceEvent) {}
 }
 
 fn urgent_work_runs_in_pauses(kind: DriverKind, _: u32) {

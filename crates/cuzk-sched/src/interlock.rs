@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
 use cuzk_gpu::Error::Cancelled;
-use cuzk_gpu::backend::{Gate, Pause, Span};
+use cuzk_gpu::backend::{Gate, Keep, Pause, TraceEvent};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::state::Rank;
@@ -119,7 +119,7 @@ impl Turn<'_> {
 }
 
 impl Gate for Turn<'_> {
-    fn acquire(&mut self) -> cuzk_gpu::Result<()> {
+    fn acquire(&mut self, _: Keep) -> cuzk_gpu::Result<()> {
         let (interlock, claim) = (self.interlock, self.claim);
         let mut line = interlock.line.lock();
         line.waiting.push(claim);
@@ -165,7 +165,7 @@ impl Gate for Turn<'_> {
         if self.called_off(&line) { Err(Cancelled) } else { Ok(()) }
     }
 
-    fn record(&mut self, span: Span) {
+    fn record(&mut self, span: TraceEvent) {
         self.interlock.beat();
         self.recorder.record(Track::Device(self.device), self.claim.rank.id, span);
     }

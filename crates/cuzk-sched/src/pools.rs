@@ -29,7 +29,7 @@ impl Lane {
 
 /// Whether the back end computes on the host's own cores.
 pub(crate) fn is_cpu(backend: &dyn Backend) -> bool {
-    backend.info().memory_total == 0
+    backend.info().gpu.is_none()
 }
 
 /// The threads of one worker of `backend`, which is one of `devices`.

@@ -195,8 +195,7 @@ impl Bench<'_> {
     ) -> Result<()> {
         if let Target::Library(prover) = &session.target {
             let devices = prover.engine().snapshot().devices.into_iter().map(|device| device.info);
-            let devices: Vec<_> =
-                devices.map(|it| format!("{} ({})", it.name, it.backend)).collect();
+            let devices: Vec<_> = devices.map(|it| format!("{} ({})", it.name, it.kind)).collect();
             for key in prover.keys().iter().filter(|key| key.circuit == circuit) {
                 let (key, compiled) = (&key.proving, key.proving.circuit().bytes() as u64);
                 let text = format!(

@@ -298,8 +298,10 @@ impl<'a> Session<'a> {
         // Cancelled work would keep its device open, and leave the next circuit no memory.
         prover.engine().drain();
         let (peak, now) = (self.memory.peak(), prover.engine().snapshot());
-        let pinned: u64 = now.devices.iter().map(|device| device.info.pinned_used).sum();
-        let vram: u64 = now.devices.iter().map(|device| device.info.memory_used).sum();
+        let pinned: u64 =
+            now.devices.iter().flat_map(|device| &device.info.gpu).map(|gpu| gpu.pinned_used).sum();
+        let vram: u64 =
+            now.devices.iter().flat_map(|device| &device.info.gpu).map(|gpu| gpu.memory_used).sum();
         let retries: u64 = now.counters.values().map(|counters| counters.retries).sum();
         let text = format!(
             "{:>11}  mapped files aside ({} with them); budget {}; at the end {} pinned and {} on \

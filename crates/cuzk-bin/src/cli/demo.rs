@@ -33,7 +33,7 @@ pub(super) async fn run(config: &Config, out: &Output) -> Result<()> {
     let mut config = config.clone();
     let open = || {
         let backend = Devices::first(&config)?;
-        if backend.info().backend == "cpu" {
+        if backend.info().gpu.is_none() {
             config.gpus.backend = BackendChoice::Cpu;
         }
         Ok(backend)

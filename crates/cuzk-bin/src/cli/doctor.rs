@@ -100,11 +100,11 @@ fn self_test(config: &Config) -> Result<Vec<Finding>> {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
     let findings = engine.snapshot().devices.into_iter().map(|device| {
-        let (info, budget) = (&device.info, Size(device.info.memory_budget));
-        let name = match info.memory_total {
-            0 => info.name.clone(),
-            all => format!("GPU {}, {}, {budget} of {} to use", info.ordinal, info.name, Size(all)),
-        };
+        let info = &device.info;
+        let name = info.gpu.as_ref().map_or(info.name.clone(), |gpu| {
+            let (budget, all) = (Size(gpu.memory_budget), Size(gpu.memory_total));
+            format!("{info}, {}, {budget} of {all} to use", info.name)
+        });
         match device.health {
             Health::SetAside(why) => (Verdict::Problem, format!("{name}: {why}")),
             _ => (Verdict::Ok, format!("{name}: passes the self-test")),

@@ -150,7 +150,12 @@ impl Report {
                 total_bytes: now.memory.total,
                 used_bytes: now.memory.used,
                 available_bytes: now.memory.total.saturating_sub(now.memory.used),
-                pinned_bytes: now.devices.iter().map(|device| device.info.pinned_used).sum(),
+                pinned_bytes: now
+                    .devices
+                    .iter()
+                    .flat_map(|device| &device.info.gpu)
+                    .map(|gpu| gpu.pinned_used)
+                    .sum(),
                 pinned_limit_bytes: now.memory.pinned,
             },
             synthesis: Synthesis {
@@ -214,7 +219,12 @@ fn pipeline(job: &JobStatus) -> Pipeline {
 
 fn workers(now: &Snapshot) -> Vec<Worker> {
     (now.devices.iter())
-        .flat_map(|device| device.workers.iter().map(|worker| (device.info.ordinal, worker)))
+        .flat_map(|device| {
+            device
+                .workers
+                .iter()
+                .map(|worker| (device.info.gpu.as_ref().map_or(0, |gpu| gpu.ordinal), worker))
+        })
         .enumerate()
         .map(|(worker_id, (gpu_ordinal, worker))| {
             let job = now.jobs.iter().find(|job| Some(job.id) == worker.job);
@@ -254,10 +264,11 @@ fn allocations(daemon: &Daemon, now: &Snapshot) -> Allocations {
 }
 
 fn device(device: &DeviceStatus) -> Device {
+    let gpu = device.info.gpu.clone().unwrap_or_default();
     Device {
-        ordinal: device.info.ordinal,
+        ordinal: gpu.ordinal,
         name: device.info.name.clone(),
-        backend: device.info.backend,
+        backend: device.info.kind.name(),
         health: match &device.health {
             Health::Starting => "starting".into(),
             Health::Ready => "ready".into(),
@@ -265,7 +276,7 @@ fn device(device: &DeviceStatus) -> Device {
             Health::SetAside(reason) => format!("set aside: {reason}"),
         },
         faults: device.faults,
-        memory_total_bytes: device.info.memory_total,
-        memory_used_bytes: device.info.memory_used,
+        memory_total_bytes: gpu.memory_total,
+        memory_used_bytes: gpu.memory_used,
     }
 }

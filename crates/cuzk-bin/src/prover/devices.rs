@@ -75,7 +75,10 @@ impl Devices {
         }
         settings.pinned = pinned + gpus.len() as u64 * HOST_BYTES_PER_GPU;
         for (ordinal, kinds) in &config.gpus.reserve {
-            let Some(index) = gpus.iter().position(|gpu| gpu.info().ordinal == ordinal.0) else {
+            let Some(index) = gpus
+                .iter()
+                .position(|gpu| gpu.info().gpu.is_some_and(|gpu| gpu.ordinal == ordinal.0))
+            else {
                 bail!("gpus.reserve names GPU {}, which is not in use", ordinal.0);
             };
             let kinds = kinds.iter().map(|kind| kind_name(kind.0).to_owned());
@@ -95,7 +98,7 @@ fn open_gpus(config: &Config, driver: DriverKind, pinned: u64) -> Result<Vec<Arc
     let named = &config.gpus.devices;
     let mut ordinals: BTreeSet<_> = named.iter().copied().collect();
     if named.is_empty() {
-        ordinals.extend(cuda::devices(driver)?.iter().map(|gpu| gpu.ordinal));
+        ordinals.extend(0..cuda::devices(driver)?.len());
     }
     ensure!(!ordinals.is_empty(), "the driver lists no GPU");
     let limits = Limits { vram: config.gpus.vram_limit.0, pinned: pinned / ordinals.len() as u64 };

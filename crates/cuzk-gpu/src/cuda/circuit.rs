@@ -13,8 +13,8 @@ use super::kernels::args;
 use super::residency::Claim;
 use super::run::Run;
 use super::transfer::room_for;
+use crate::arith::plain::bytes_of;
 use crate::key::Query;
-use crate::plain::bytes_of;
 use crate::{Error, Result};
 
 /// Rows up to this long stay in order, so that their values are written side by side.

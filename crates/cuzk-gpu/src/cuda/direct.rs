@@ -10,10 +10,10 @@ use super::msm::{self, Bases, DIGIT_BYTES, Load, MAX_CHUNKS, Plan, Rows, Scalars
 use super::ntt::{self, Output, Scale};
 use super::run::Run;
 use crate::Result;
+use crate::arith::domain::reciprocal;
+use crate::arith::plain::{Plain, bytes_of, bytes_of_mut};
 use crate::backend::Direction;
-use crate::cpu::ntt::reciprocal;
 use crate::key::Curve;
-use crate::plain::{Plain, bytes_of, bytes_of_mut};
 
 /// Room for the smallest MSM's buckets, and for small arrays.
 pub const SLACK: usize = 4 << 20;

@@ -33,7 +33,8 @@ use self::driver::Properties;
 use self::run::Run;
 pub use self::settings::{Limits, Tweaks};
 use crate::backend::{
-    self, Backend, DeviceInfo, Direction, Footprint, Gate, Keep, OpenGate, Residency, Sums, Tuning,
+    self, Backend, BackendKind, DeviceInfo, Direction, Footprint, Gate, GpuInfo, Keep, KeyWork,
+    OpenGate, Primitives, Proving, Residency, Sums, Tuning,
 };
 use crate::key::{Curve, ProvingKey};
 use crate::{Error, Result};
@@ -62,16 +63,15 @@ pub fn open(kind: DriverKind, ordinal: usize, limits: &Limits) -> Result<Arc<dyn
 }
 
 fn describe(kind: DriverKind, ordinal: usize, card: &Properties) -> DeviceInfo {
-    let (name, memory_total) = (card.name.clone(), card.memory);
-    DeviceInfo {
-        backend: kind.name(),
-        ordinal,
-        name,
-        memory_total,
-        memory_budget: memory_total,
-        memory_used: 0,
-        pinned_used: 0,
-    }
+    let (memory_total, memory_budget) = (card.memory, card.memory);
+    let gpu = GpuInfo { ordinal, memory_total, memory_budget, ..GpuInfo::default() };
+    let kind = match kind {
+        DriverKind::Cudarc => BackendKind::Cudarc,
+        DriverKind::Ffi => BackendKind::CudaFfi,
+        #[cfg(feature = "emulator")]
+        DriverKind::Emulator => BackendKind::Emulator,
+    };
+    DeviceInfo { kind, name: card.name.clone(), gpu: Some(gpu) }
 }
 
 /// One GPU.
@@ -79,6 +79,7 @@ pub struct Cuda {
     kind: DriverKind,
     limits: Limits,
     tweaks: Tweaks,
+    ordinal: usize,
     info: DeviceInfo,
     /// `None` during a reset, and after one that failed.
     device: Mutex<Option<Arc<Device>>>,
@@ -94,7 +95,14 @@ impl Cuda {
         }
         let device = Device::open(kind, ordinal, limits, tweaks)?;
         let info = describe(kind, ordinal, &device.properties);
-        Ok(Self { kind, limits: *limits, tweaks, info, device: Mutex::new(Some(device.into())) })
+        Ok(Self {
+            kind,
+            limits: *limits,
+            tweaks,
+            ordinal,
+            info,
+            device: Mutex::new(Some(device.into())),
+        })
     }
 
     /// [`Backend::msm_g1`], with the time that it takes once its inputs are on the device.
@@ -154,7 +162,7 @@ impl Cuda {
 impl Backend for Cuda {
     fn info(&self) -> DeviceInfo {
         let mut info = self.info.clone();
-        if let Ok(device) = self.device() {
+        if let (Ok(device), Some(info)) = (self.device(), &mut info.gpu) {
             let context = &device.context;
             (info.memory_budget, info.memory_used, info.pinned_used) =
                 (context.budget, context.device_bytes(), context.pinned_bytes());
@@ -162,6 +170,34 @@ impl Backend for Cuda {
         info
     }
 
+    fn reset(&self) -> Result<()> {
+        let old = self.device.lock().take();
+        if let Some(mut old) = old {
+            // A reader of `info` holds the device for a moment; a running call holds it for good.
+            for tries_left in (0..100).rev() {
+                match Arc::try_unwrap(old) {
+                    Ok(_) => break,
+                    Err(shared) if tries_left > 0 => old = shared,
+                    Err(shared) => {
+                        *self.device.lock() = Some(shared);
+                        return Err(Error::Device {
+                            call: "reset",
+                            reason: "a call is still using the device".into(),
+                        });
+                    }
+                }
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        }
+        // SAFETY: everything that this back end made in the context belonged to the old device.
+        unsafe { self.kind.platform()?.reset(self.ordinal) }?;
+        let device = Device::open(self.kind, self.ordinal, &self.limits, self.tweaks)?;
+        *self.device.lock() = Some(device.into());
+        Ok(())
+    }
+}
+
+impl Proving for Cuda {
     fn footprint(&self, key: &ProvingKey) -> Result<Footprint> {
         let (device, circuit) = (self.device()?, key.circuit());
         let (least, wanted) = load::workspace_range(&device, key);
@@ -217,33 +253,9 @@ impl Backend for Cuda {
         }
         sums::sums(&*self.device()?, key, group, tuning, gate)
     }
+}
 
-    fn reset(&self) -> Result<()> {
-        let old = self.device.lock().take();
-        if let Some(mut old) = old {
-            // A reader of `info` holds the device for a moment; a running call holds it for good.
-            for tries_left in (0..100).rev() {
-                match Arc::try_unwrap(old) {
-                    Ok(_) => break,
-                    Err(shared) if tries_left > 0 => old = shared,
-                    Err(shared) => {
-                        *self.device.lock() = Some(shared);
-                        return Err(Error::Device {
-                            call: "reset",
-                            reason: "a call is still using the device".into(),
-                        });
-                    }
-                }
-                std::thread::sleep(Duration::from_millis(100));
-            }
-        }
-        // SAFETY: everything that this back end made in the context belonged to the old device.
-        unsafe { self.kind.platform()?.reset(self.info.ordinal) }?;
-        let device = Device::open(self.kind, self.info.ordinal, &self.limits, self.tweaks)?;
-        *self.device.lock() = Some(device.into());
-        Ok(())
-    }
-
+impl Primitives for Cuda {
     fn msm_g1(&self, bases: &[G1Affine], scalars: &[Scalar]) -> Result<G1Projective> {
         Ok(self.timed_msm_g1(bases, scalars, &mut OpenGate::default())?.0)
     }
@@ -255,7 +267,9 @@ impl Backend for Cuda {
     fn ntt(&self, values: &mut [Scalar], direction: Direction) -> Result<()> {
         self.timed_ntt(values, direction, &mut OpenGate::default()).map(drop)
     }
+}
 
+impl KeyWork for Cuda {
     fn multiply_generator(&self, curve: Curve, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
         backend::check_output(curve, scalars.len(), out.len())?;
         self.run(&mut OpenGate::default(), |run| {

@@ -10,9 +10,9 @@ use super::kernels::args;
 use super::run::Run;
 use super::transfer::{Transfers, room_for};
 use crate::Result;
+use crate::arith::domain::geometric;
+use crate::arith::plain::bytes_of;
 use crate::backend::Direction;
-use crate::cpu::ntt::geometric;
-use crate::plain::bytes_of;
 
 const LOG_TILE: usize = 10;
 

@@ -13,10 +13,10 @@ use super::direct::SLACK;
 use super::kernels::{args, lanes};
 use super::run::Run;
 use crate::Result;
+use crate::arith::domain::{geometric, reverse, root};
+use crate::arith::plain::{Plain, bytes_of, bytes_of_mut};
 use crate::backend::Direction;
-use crate::cpu::ntt::{geometric, reverse, root};
 use crate::key::Curve;
-use crate::plain::{Plain, bytes_of, bytes_of_mut};
 
 /// The curve's parameter, without its sign.
 const Z: u64 = 0xd201_0000_0001_0000;

@@ -94,7 +94,8 @@ impl Entry {
     }
 
     fn residency(&self) -> Residency {
-        let mut residency = Residency::default();
+        let reserved = self.keep == Keep::Reserved;
+        let mut residency = Residency { reserved, ..Residency::default() };
         for place in &self.places {
             match place.chunk {
                 Chunk::File => {}
@@ -128,7 +129,7 @@ impl Store {
             needs,
             last_used,
             circuit: None,
-            places: Query::ALL
+            places: Query::SUMMED
                 .into_iter()
                 .flat_map(|query| Place::in_file(key, query, chunk_len))
                 .collect(),

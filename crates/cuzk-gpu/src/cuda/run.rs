@@ -14,7 +14,7 @@ use super::context::{Buffer, Context, Event, Pinned, Region, Stream};
 use super::device::Device;
 use super::driver::Function;
 use super::residency::Claim;
-use crate::backend::{Gate, Keep, Pause, Span};
+use crate::backend::{Gate, Keep, Pause, TraceEvent};
 use crate::{Error, Result};
 
 /// Room for the results of the largest batch of rows, twice.
@@ -85,7 +85,7 @@ impl<'a> Run<'a> {
         gate: &'a mut dyn Gate,
         deferred_sync: bool,
     ) -> Result<Self> {
-        gate.acquire()?;
+        gate.acquire(keep)?;
         let mut run = Self {
             device,
             keep,
@@ -210,7 +210,7 @@ impl<'a> Run<'a> {
     ) -> Result<T> {
         let start = Instant::now();
         let outcome = copy()?;
-        self.gate.record(Span { name, computes: false, start, duration: start.elapsed() });
+        self.gate.record(TraceEvent { name, computes: false, start, duration: start.elapsed() });
         Ok(outcome)
     }
 
@@ -249,7 +249,7 @@ impl<'a> Run<'a> {
             end.wait()?;
             if let Some((origin, instant)) = &self.origin {
                 let (start, duration) = (*instant + start.since(origin)?, end.since(&start)?);
-                self.gate.record(Span { name, computes: true, start, duration });
+                self.gate.record(TraceEvent { name, computes: true, start, duration });
             }
         }
         Ok(())

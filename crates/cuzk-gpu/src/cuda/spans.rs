@@ -12,7 +12,7 @@ use super::residency::{Chunk, Place};
 use super::run::Run;
 use crate::Result;
 use crate::key::{ProvingKey, Query};
-use crate::overlap::both;
+use crate::threads::both;
 
 /// Some consecutive points of a query, on the device.
 pub struct Span {

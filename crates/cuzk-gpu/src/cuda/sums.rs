@@ -21,9 +21,9 @@ use super::run::Run;
 use super::spans::{Pass, Span};
 use super::stage::{Staged, group_arg};
 use crate::Result;
+use crate::arith::plain::Plain;
 use crate::backend::{self, Gate, Sums, Tuning};
 use crate::key::{ProvingKey, Query};
-use crate::plain::Plain;
 
 pub fn sums(
     device: &Device,
@@ -39,7 +39,7 @@ pub fn sums(
     if tuning.early_upload {
         let start = Instant::now();
         staged = Some(upload()?);
-        gate.record(backend::Span {
+        gate.record(backend::TraceEvent {
             name: "upload",
             computes: false,
             start,
@@ -58,7 +58,7 @@ pub fn sums(
         let loaded = load::begin_stage(&mut run, key)?;
         work.sum_quotient(&mut run, &loaded, witness)?;
     }
-    for query in [Query::L, Query::A, Query::BG1, Query::BG2] {
+    for query in [Query::L, Query::A, Query::BG2] {
         if query != Query::BG2 || !tuning.g2_on_cpu {
             let loaded = load::begin_stage(&mut run, key)?;
             work.sum_variables(&mut run, &loaded, query)?;
@@ -68,7 +68,7 @@ pub fn sums(
     drop(run);
 
     work.checks.iter().try_for_each(|check| check.verdict(key, &results))?;
-    let g1 = [Query::H, Query::L, Query::A, Query::BG1].into_par_iter();
+    let g1 = [Query::H, Query::L, Query::A].into_par_iter();
     let (b_g2, g1): (_, Vec<_>) = rayon::join(
         || work.totals(Query::BG2, &results),
         || g1.map(|query| work.totals(query, &results)).collect(),
@@ -77,7 +77,6 @@ pub fn sums(
         h: g1[0][i],
         l: g1[1][i],
         a: g1[2][i],
-        b_g1: g1[3][i],
         b_g2: Some(b_g2[i]).filter(|_| !tuning.g2_on_cpu),
     };
     Ok((0..group.len()).map(sums).collect())

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::context::{Context, Pinned, Region, Stream};
 use crate::Result;
 use crate::key::{ProvingKey, Query};
-use crate::overlap::join;
+use crate::threads::join;
 
 /// A whole number of points of either curve, and small enough to stay in the processor's cache.
 const PIECE_BYTES: usize = 3 << 20;

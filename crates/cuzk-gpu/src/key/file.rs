@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::Query;
-use crate::point::{Point, identities};
+use crate::arith::point::{Point, identities};
 use crate::{Error, Result};
 
 /// The points that one task reads and decodes.
@@ -17,14 +17,14 @@ const TASK_POINTS: usize = 1 << 13;
 
 /// Points that follow one another in a file.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Run {
+pub(crate) struct Extent {
     /// The query that they belong to, or derive from.
     pub query: Query,
     pub offset: u64,
     pub len: usize,
 }
 
-impl Run {
+impl Extent {
     pub fn bytes(self) -> u64 {
         self.len as u64 * self.query.curve().point_bytes() as u64
     }
@@ -85,24 +85,26 @@ impl KeyFile {
         self.file.sync_all().map_err(|cause| self.error(cause))
     }
 
-    /// Decodes `run` into the start of `out`, checking that each point is on the curve.
-    pub fn read_points<P: Point>(&self, run: Run, out: &mut [P]) -> Result<()> {
+    /// Decodes `extent` into the start of `out`, checking that each point is on the curve.
+    pub fn read_points<P: Point>(&self, extent: Extent, out: &mut [P]) -> Result<()> {
         let size = P::CURVE.point_bytes();
-        let tasks = out[..run.len].par_chunks_mut(TASK_POINTS).enumerate();
+        let tasks = out[..extent.len].par_chunks_mut(TASK_POINTS).enumerate();
         tasks.try_for_each_init(Vec::new, |bytes, (task, points)| {
             bytes.resize(points.len() * size, 0);
-            self.read(run.offset + (task * TASK_POINTS * size) as u64, bytes)?;
+            self.read(extent.offset + (task * TASK_POINTS * size) as u64, bytes)?;
             for (point, bytes) in points.iter_mut().zip(bytes.chunks_exact(size)) {
-                *point = P::decode(bytes)
-                    .ok_or_else(|| Error::BadPoint { path: self.path.clone(), query: run.query })?;
+                *point = P::decode(bytes).ok_or_else(|| Error::BadPoint {
+                    path: self.path.clone(),
+                    query: extent.query,
+                })?;
             }
             Ok(())
         })
     }
 
-    pub fn all_points<P: Point>(&self, run: Run) -> Result<Vec<P>> {
-        let mut points = identities(run.len);
-        self.read_points(run, &mut points)?;
+    pub fn all_points<P: Point>(&self, extent: Extent) -> Result<Vec<P>> {
+        let mut points = identities(extent.len);
+        self.read_points(extent, &mut points)?;
         Ok(points)
     }
 }

@@ -3,32 +3,15 @@
 //! Six fixed points come first. Six lists follow, each after its length as a big-endian `u32`:
 //! the verifier's points for the inputs, then the five queries. Inputs precede aux variables.
 
-use bellperson::groth16::VerifyingKey;
-use blstrs::{Bls12, G1Affine};
 use cuzk_pce::CompiledCircuit;
-use rayon::prelude::*;
 
 use super::Query;
-use super::file::{KeyFile, Run};
-use crate::point::Point;
+use super::file::{Extent, KeyFile};
 use crate::{Error, Result};
 
 /// α, β and δ in G1, and β, γ and δ in G2.
-const FIXED_BYTES: u64 = 3 * 96 + 3 * 192;
-const COUNT_BYTES: u64 = 4;
-
-/// Parses a `.vk` file as bellperson does, but checks the inputs' points on all threads: a
-/// WindowPoSt's take one thread a second or more. `None` if it is cut short or a point is invalid.
-pub fn parse_verifying_key(bytes: &[u8]) -> Option<VerifyingKey<Bls12>> {
-    let (fixed, rest) = bytes.split_at_checked(FIXED_BYTES as usize)?;
-    let (&count, rest) = rest.split_first_chunk()?;
-    let points = rest.as_chunks::<96>().0.get(..u32::from_be_bytes(count) as usize)?;
-    let is_valid = |point: &G1Affine| !point.is_zero() && point.is_torsion_free().into();
-    let ic = points.par_iter().map(|bytes| G1Affine::decode(bytes).filter(is_valid));
-    let without_inputs = [fixed, &[0; COUNT_BYTES as usize]].concat();
-    let fixed = VerifyingKey::read(without_inputs.as_slice()).ok()?;
-    Some(VerifyingKey { ic: ic.collect::<Option<_>>()?, ..fixed })
-}
+pub(super) const FIXED_BYTES: u64 = 3 * 96 + 3 * 192;
+pub(super) const COUNT_BYTES: u64 = 4;
 
 /// A stored length.
 pub(crate) struct Count {
@@ -40,14 +23,14 @@ pub(crate) struct Count {
 pub(crate) struct Layout {
     input_len: usize,
     /// The input part and the aux part of each query.
-    runs: [[Run; 2]; 5],
+    extents: [[Extent; 2]; 5],
 }
 
 impl Layout {
     pub fn of(circuit: &CompiledCircuit) -> Self {
         let (a, b) = (circuit.a_density(), circuit.b_density());
         let mut end = FIXED_BYTES + COUNT_BYTES + 96 * circuit.input_len() as u64;
-        let runs = Query::ALL.map(|query| {
+        let extents = Query::ALL.map(|query| {
             let lens = match query {
                 Query::H => [0, circuit.domain_len() - 1],
                 Query::L => [0, circuit.aux_len()],
@@ -56,20 +39,20 @@ impl Layout {
             };
             end += COUNT_BYTES;
             lens.map(|len| {
-                let run = Run { query, offset: end, len };
-                end = run.end();
-                run
+                let extent = Extent { query, offset: end, len };
+                end = extent.end();
+                extent
             })
         });
-        Self { input_len: circuit.input_len(), runs }
+        Self { input_len: circuit.input_len(), extents }
     }
 
-    pub fn inputs(&self, query: Query) -> Run {
-        self.runs[query as usize][0]
+    pub fn inputs(&self, query: Query) -> Extent {
+        self.extents[query as usize][0]
     }
 
-    pub fn aux(&self, query: Query) -> Run {
-        self.runs[query as usize][1]
+    pub fn aux(&self, query: Query) -> Extent {
+        self.extents[query as usize][1]
     }
 
     /// The head of `file`, which is all that a `.vk` file holds.
@@ -86,7 +69,7 @@ impl Layout {
     /// The six stored lengths.
     pub fn counts(&self) -> impl Iterator<Item = Count> {
         let names = ["H points", "L points", "A points", "B points in G1", "B points in G2"];
-        let queries = names.into_iter().zip(self.runs).map(|(what, [inputs, aux])| Count {
+        let queries = names.into_iter().zip(self.extents).map(|(what, [inputs, aux])| Count {
             what,
             offset: inputs.offset - COUNT_BYTES,
             value: inputs.len + aux.len,

@@ -4,6 +4,7 @@ pub(crate) mod draft;
 pub(crate) mod file;
 pub(crate) mod layout;
 pub(crate) mod prepared;
+pub(crate) mod verifying;
 
 use std::borrow::Cow;
 use std::io::{BufWriter, Write};
@@ -15,53 +16,18 @@ use bellperson::groth16::{Parameters, VerifyingKey};
 use blstrs::{Bls12, G1Affine, G2Affine};
 use cuzk_pce::{Bitmap, CompiledCircuit};
 
-use self::file::{KeyFile, Run};
+use self::file::{Extent, KeyFile};
 use self::layout::Layout;
-pub use self::layout::parse_verifying_key;
 use self::prepared::{Digest, Prepared};
+use self::verifying::Verifier;
+pub use self::verifying::parse_verifying_key;
+pub use crate::arith::Curve;
+use crate::arith::point::Point;
 use crate::error::expect_size;
-use crate::point::Point;
-use crate::verifier::Verifier;
+pub use crate::query::Query;
 use crate::{Error, Result};
 
-/// One of the two groups.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Curve {
-    /// Points over the base field.
-    G1,
-    /// Points over its quadratic extension.
-    G2,
-}
-
-impl Curve {
-    /// The size of an uncompressed point, in a file and in memory.
-    pub const fn point_bytes(self) -> usize {
-        match self {
-            Self::G1 => 96,
-            Self::G2 => 192,
-        }
-    }
-}
-
-/// One of a key's long lists of points. The points of inputs are not part of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Query {
-    /// One point for each coefficient of the quotient; in a prepared key, Λ, one for each row.
-    H,
-    /// One point for each aux variable; in a prepared key, with F added.
-    L,
-    /// One point for each aux variable that A uses.
-    A,
-    /// One point for each aux variable that B uses.
-    BG1,
-    /// The same in G2.
-    BG2,
-}
-
 impl Query {
-    /// All five, in the file's order.
-    pub const ALL: [Self; 5] = [Self::H, Self::L, Self::A, Self::BG1, Self::BG2];
-
     /// The group that its points are in.
     pub const fn curve(self) -> Curve {
         if matches!(self, Self::BG2) { Curve::G2 } else { Curve::G1 }
@@ -236,9 +202,9 @@ impl ProvingKey {
         self.locate(query).1.len
     }
 
-    /// The bytes of all five queries.
+    /// The bytes of the queries that a back end [sums](Query::SUMMED).
     pub fn bytes(&self) -> u64 {
-        Query::ALL.iter().map(|&query| self.locate(query).1.bytes()).sum()
+        Query::SUMMED.iter().map(|&query| self.locate(query).1.bytes()).sum()
     }
 
     /// The host memory that this value holds, its circuit aside.
@@ -251,16 +217,16 @@ impl ProvingKey {
     /// Fills `out` with the file's bytes for a `range` of `query`: uncompressed, big-endian and
     /// unchecked. Any number of threads may read at once.
     pub fn read(&self, query: Query, range: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let (file, run) = self.locate(query);
-        let run = run.part(range)?;
-        expect_size("bytes for a run of points", run.bytes() as usize, out.len())?;
-        file.read(run.offset, out)
+        let (file, extent) = self.locate(query);
+        let extent = extent.part(range)?;
+        expect_size("bytes for a run of points", extent.bytes() as usize, out.len())?;
+        file.read(extent.offset, out)
     }
 
     /// A `range` of `query`, checked to be on the curve.
     pub(crate) fn points<P: Point>(&self, query: Query, range: Range<usize>) -> Result<Vec<P>> {
-        let (file, run) = self.locate(query);
-        file.all_points(run.part(range)?)
+        let (file, extent) = self.locate(query);
+        file.all_points(extent.part(range)?)
     }
 
     /// The error for a damaged point in `query`.
@@ -273,7 +239,7 @@ impl ProvingKey {
     }
 
     /// Where `query` is in the `.params` file, even if the key is prepared.
-    pub(crate) fn locate_ordinary(&self, query: Query) -> (&KeyFile, Run) {
+    pub(crate) fn locate_ordinary(&self, query: Query) -> (&KeyFile, Extent) {
         (&self.file, self.layout.aux(query))
     }
 
@@ -282,7 +248,7 @@ impl ProvingKey {
         Ok(Digest::new(&head, self.file.len()?, &self.circuit))
     }
 
-    fn locate(&self, query: Query) -> (&KeyFile, Run) {
+    fn locate(&self, query: Query) -> (&KeyFile, Extent) {
         let prepared = self.prepared.as_ref().and_then(|prepared| prepared.locate(query));
         prepared.unwrap_or_else(|| self.locate_ordinary(query))
     }

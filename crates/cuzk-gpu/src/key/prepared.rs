@@ -8,7 +8,7 @@ use cuzk_pce::CompiledCircuit;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use super::file::{KeyFile, Run};
+use super::file::{Extent, KeyFile};
 use super::{ProvingKey, Query};
 use crate::{Error, Result};
 
@@ -61,7 +61,7 @@ pub(crate) enum Content {
 /// A run of points with its checksum.
 #[derive(Clone, Copy)]
 pub(crate) struct Section {
-    pub run: Run,
+    pub extent: Extent,
     content: Content,
     digest: Digest,
 }
@@ -69,18 +69,19 @@ pub(crate) struct Section {
 impl Section {
     /// `Folded` follows `Lagrange` in a prepared key; the others have a file each.
     pub fn new(content: Content, circuit: &CompiledCircuit, digest: Digest) -> Self {
-        let rows = Run { query: Query::H, offset: HEADER_BYTES, len: circuit.domain_len() };
-        let columns = Run { query: Query::L, len: circuit.aux_len() + circuit.input_len(), ..rows };
-        let run = match content {
+        let rows = Extent { query: Query::H, offset: HEADER_BYTES, len: circuit.domain_len() };
+        let columns =
+            Extent { query: Query::L, len: circuit.aux_len() + circuit.input_len(), ..rows };
+        let extent = match content {
             Content::Lagrange | Content::Spectrum => rows,
             Content::HalfFolded => columns,
-            Content::Folded => Run { offset: rows.end() + CHECKSUM_BYTES, ..columns },
+            Content::Folded => Extent { offset: rows.end() + CHECKSUM_BYTES, ..columns },
         };
-        Self { run, content, digest }
+        Self { extent, content, digest }
     }
 
     pub fn end(&self) -> u64 {
-        self.run.end() + CHECKSUM_BYTES
+        self.extent.end() + CHECKSUM_BYTES
     }
 
     /// The hashes of encoded points that start at a multiple of [`LEAF_POINTS`].
@@ -90,7 +91,7 @@ impl Section {
 
     /// Completes a section whose points are written and have these hashes.
     pub fn seal(&self, file: &KeyFile, leaves: &[u128]) -> Result<()> {
-        file.write(self.run.end(), &self.checksum(leaves))
+        file.write(self.extent.end(), &self.checksum(leaves))
     }
 
     /// Whether `file` holds this section, whole and undamaged.
@@ -98,15 +99,15 @@ impl Section {
         if file.len()? < self.end() {
             return Ok(false);
         }
-        let starts = (0..self.run.len).into_par_iter().step_by(LEAF_POINTS);
+        let starts = (0..self.extent.len).into_par_iter().step_by(LEAF_POINTS);
         let leaves = starts.map_init(Vec::new, |bytes, start| {
-            let leaf = self.run.part(start..self.run.len.min(start + LEAF_POINTS))?;
+            let leaf = self.extent.part(start..self.extent.len.min(start + LEAF_POINTS))?;
             bytes.resize(leaf.bytes() as usize, 0);
             file.read(leaf.offset, bytes)?;
             Ok(xxh3_128(bytes))
         });
         Ok(self.checksum(&leaves.collect::<Result<Vec<_>>>()?)
-            == file.read_array(self.run.end())?)
+            == file.read_array(self.extent.end())?)
     }
 
     fn checksum(&self, leaves: &[u128]) -> [u8; CHECKSUM_BYTES as usize] {
@@ -127,8 +128,8 @@ pub(crate) fn is_prepared_file(file: &KeyFile) -> Result<bool> {
 /// A prepared key's file that has passed every check.
 pub(crate) struct Prepared {
     file: KeyFile,
-    lagrange: Run,
-    folded_aux: Run,
+    lagrange: Extent,
+    folded_aux: Extent,
 }
 
 impl Prepared {
@@ -147,13 +148,13 @@ impl Prepared {
         require(file.len()? == folded.end(), "it has the wrong length")?;
         require(lagrange.is_in(&file)? && folded.is_in(&file)?, "a checksum is wrong")?;
 
-        let inputs = file.all_points(folded.run.part(circuit.aux_len()..folded.run.len)?)?;
-        let folded_aux = folded.run.part(0..circuit.aux_len())?;
-        Ok((Self { file, lagrange: lagrange.run, folded_aux }, inputs))
+        let inputs = file.all_points(folded.extent.part(circuit.aux_len()..folded.extent.len)?)?;
+        let folded_aux = folded.extent.part(0..circuit.aux_len())?;
+        Ok((Self { file, lagrange: lagrange.extent, folded_aux }, inputs))
     }
 
     /// Where the replacement for `query` is, if it has one.
-    pub fn locate(&self, query: Query) -> Option<(&KeyFile, Run)> {
+    pub fn locate(&self, query: Query) -> Option<(&KeyFile, Extent)> {
         match query {
             Query::H => Some((&self.file, self.lagrange)),
             Query::L => Some((&self.file, self.folded_aux)),

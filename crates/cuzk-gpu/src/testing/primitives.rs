@@ -10,9 +10,9 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::{Case, Outcome, ensure, ensure_equal};
-use crate::backend::Direction;
+use crate::arith::point::Point;
+use crate::backend::{Direction, Primitives};
 use crate::cpu::Cpu;
-use crate::point::Point;
 use crate::{Backend, Error, Result};
 
 type Generator = fn(usize) -> Vec<Scalar>;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use bellperson::groth16::{Parameters, create_proof};
 use blstrs::{Bls12, Scalar};
-use cuzk_pce::{Matrix, Throttle, Witness};
+use cuzk_pce::{Matrix, Packer, Throttle, Witness};
 use ff::Field;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use super::{Case, Fixture, Outcome, RandomCircuit, Values, ensure, ensure_equal};
-use crate::backend::{Gate, Keep, MAX_GROUP, OpenGate, Pause, Span, Tuning};
+use crate::backend::{Gate, Keep, MAX_GROUP, OpenGate, Pause, TraceEvent, Tuning};
 use crate::cpu::Cpu;
 use crate::groth16::{Blinding, Proof, start, verify};
 use crate::key::{Query, prepared_path};
@@ -56,6 +56,10 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
             }));
         }
     }
+    for (quotient, prepared) in [("usual", false), ("prepared", true)] {
+        let check = move |backend: &dyn Backend| unsatisfied(backend, mixed, prepared);
+        cases.push(Case::new(format!("unsatisfied/{quotient}"), check));
+    }
     let tunings = [
         ("g2-on-cpu", Tuning { g2_on_cpu: true, ..Tuning::default() }),
         ("late-upload", Tuning { early_upload: false, ..Tuning::default() }),
@@ -65,7 +69,7 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
         let check = move |backend: &dyn Backend| proofs(backend, mixed, 2, false, &tuning);
         cases.push(Case::new(format!("proof/tuning/{name}"), check));
     }
-    for query in Query::ALL {
+    for query in Query::SUMMED {
         cases.push(Case::new(format!("damaged-key/{query:?}"), move |b| damaged_key(b, query)));
     }
     cases.extend([
@@ -119,7 +123,6 @@ fn proofs(
             ("h", found.h == expected.h),
             ("l", found.l == expected.l),
             ("a", found.a == expected.a),
-            ("b_g1", found.b_g1 == expected.b_g1),
             ("b_g2", found.b_g2 == expected.b_g2),
         ];
         let wrong: Vec<_> = fields.iter().filter(|field| !field.1).map(|field| field.0).collect();
@@ -127,13 +130,35 @@ fn proofs(
     }
 
     let proofs = pending.finish_with(&blindings, &Throttle::default())?;
+    let by_default = expected.finish_from(rng.clone(), &Throttle::default())?;
     let parameters =
         Parameters::<Bls12>::read(BufReader::new(File::open(&fixture.params)?), false)?;
     for (seed, (proof, Blinding { r, s })) in proofs.iter().zip(blindings).enumerate() {
         let expected = create_proof(fixture.assigned(seed), &parameters, r, s)?;
         ensure_equal("bytes of the proof, against bellperson", &bytes(proof)?, &bytes(&expected)?)?;
     }
+    for (seed, Proof { a, b, c }) in by_default.iter().enumerate() {
+        let (s, t) = (Scalar::random(&mut rng), Scalar::random(&mut rng));
+        let inverse = t.invert().into_option().ok_or("t is zero")?;
+        let undone = Proof { a: (a * t).into(), b: (b * inverse).into(), c: *c };
+        let expected = create_proof(fixture.assigned(seed), &parameters, Scalar::ZERO, s)?;
+        ensure(undone == expected, "with its randomness undone, the proof is not bellperson's")?;
+    }
+    verify(key.verifier(), &by_default, &public_inputs(&witnesses))?;
     Ok(verify(key.verifier(), &proofs, &public_inputs(&witnesses))?)
+}
+
+/// Each step of a quotient is the CPU's, so the sums agree even if the rows do not hold.
+fn unsatisfied(backend: &dyn Backend, source: RandomCircuit, prepared: bool) -> Outcome {
+    let fixture = Fixture::new(source)?;
+    let (key, mut aux) = (fixture.key(prepared)?, Packer::default());
+    (0..key.circuit().aux_len()).for_each(|variable| aux.push(Scalar::from(variable as u64 % 5)));
+    let group = [Witness::new(aux, &vec![-Scalar::ONE; key.circuit().input_len() - 1]).into()];
+    let sums =
+        |on: &dyn Backend| on.sums(&key, &group, &Tuning::default(), &mut OpenGate::default());
+    let found = sums(backend);
+    backend.evict(&key);
+    ensure_equal("sums, against the CPU", &found?, &sums(&Cpu::new())?)
 }
 
 fn bytes(proof: &Proof) -> Outcome<Vec<u8>> {
@@ -185,6 +210,8 @@ fn load_and_evict(backend: &dyn Backend, source: RandomCircuit) -> Outcome {
     for (key, keep) in keys.iter().zip([Keep::Reserved, Keep::Cached]) {
         backend.footprint(key)?;
         backend.load(key, keep, &mut gate)?;
+        let held = backend.residency(key);
+        ensure(held.reserved == (keep == Keep::Reserved), format!("{held:?} for {keep:?}"))?;
     }
     for key in &keys {
         prove_and_verify(backend, key, &witnesses, &mut gate)?;
@@ -203,7 +230,7 @@ fn gate(backend: &dyn Backend, source: RandomCircuit) -> Outcome {
     let mut patient = StrictGate::new(usize::MAX);
     prove_and_verify(backend, &key, &witnesses, &mut patient)?;
     patient.check()?;
-    ensure(patient.spans > 0, "no span was recorded")?;
+    ensure(patient.events > 0, "no event was recorded")?;
 
     let waits = usize::MAX - patient.patience;
     ensure(waits > 1, "the back end never offered a pause")?;
@@ -218,17 +245,17 @@ fn gate(backend: &dyn Backend, source: RandomCircuit) -> Outcome {
     Ok(result?)
 }
 
-/// Pauses at every chance, notes calls out of turn, and cancels when its patience runs out.
+/// Pauses at every chance, notes calls out of order, and cancels when its patience runs out.
 struct StrictGate {
     patience: usize,
     is_held: bool,
-    spans: usize,
+    events: usize,
     breach: Option<&'static str>,
 }
 
 impl StrictGate {
     fn new(patience: usize) -> Self {
-        Self { patience, is_held: false, spans: 0, breach: None }
+        Self { patience, is_held: false, events: 0, breach: None }
     }
 
     fn expect_held(&mut self, is_held: bool, call: &'static str) {
@@ -243,14 +270,14 @@ impl StrictGate {
     fn check(&self) -> Outcome {
         ensure(
             self.breach.is_none(),
-            format!("{} was called out of turn", self.breach.unwrap_or("")),
+            format!("{} was called out of order", self.breach.unwrap_or("")),
         )?;
         ensure(!self.is_held, "the gate is still held")
     }
 }
 
 impl Gate for StrictGate {
-    fn acquire(&mut self) -> Result<()> {
+    fn acquire(&mut self, _: Keep) -> Result<()> {
         self.expect_held(false, "acquire");
         self.wait().inspect(|()| self.is_held = true)
     }
@@ -270,7 +297,7 @@ impl Gate for StrictGate {
         self.wait()
     }
 
-    fn record(&mut self, _: Span) {
-        self.spans += 1;
+    fn record(&mut self, _: TraceEvent) {
+        self.events += 1;
     }
 }

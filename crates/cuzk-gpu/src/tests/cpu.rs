@@ -1,5 +1,5 @@
 use super::fixture;
-use crate::backend::{Keep, OpenGate};
+use crate::backend::{Keep, OpenGate, Proving};
 use crate::cpu::Cpu;
 use crate::{Backend, testing};
 

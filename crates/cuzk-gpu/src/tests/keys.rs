@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 
 use super::{fixture, names_beside, outside_the_group};
 use crate::cpu::Cpu;
+use crate::groth16::setup::trapdoor::Trapdoor;
 use crate::key::draft::lock_beside;
 use crate::key::{Query, Quotient, parse_verifying_key, prepared_path};
-use crate::setup::trapdoor::Trapdoor;
 use crate::setup::{Options, generate};
 use crate::testing::{Fixture, RandomCircuit, Values};
 use crate::{Error, ProvingKey, groth16};

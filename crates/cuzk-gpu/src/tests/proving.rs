@@ -9,10 +9,10 @@ use group::Group;
 use super::{fixture, outside_the_group};
 use crate::backend::{OpenGate, Tuning};
 use crate::cpu::Cpu;
-use crate::groth16::{prove, start, verify};
+use crate::groth16::{Blinding, prove, start, verify};
+use crate::key::verifying::MAX_TABULATED;
 use crate::setup::{Options, generate};
 use crate::testing::{Fixture, RandomCircuit, Values};
-use crate::verifier::MAX_TABULATED;
 use crate::{Error, ProvingKey};
 
 #[test]
@@ -73,13 +73,17 @@ fn a_proof_with_a_part_outside_the_group_is_refused() {
 }
 
 #[test]
-fn a_pending_proof_keeps_its_witness_only_for_the_g2_sum() {
+fn a_pending_proof_can_drop_its_witness_unless_the_g2_sum_is_left() {
     let fixture = fixture(30);
     let (key, witnesses) = (fixture.key(false).unwrap(), fixture.witnesses(1).unwrap());
     for (g2_on_cpu, holders) in [(true, 2), (false, 1)] {
         let tuning = Tuning { g2_on_cpu, ..Tuning::default() };
         let pending = start(&Cpu::new(), &key, &witnesses, &tuning, &mut OpenGate::default());
-        assert!(pending.is_ok() && Arc::strong_count(&witnesses[0]) == holders);
+        let mut pending = pending.unwrap();
+        pending.drop_witnesses();
+        assert_eq!(Arc::strong_count(&witnesses[0]), holders);
+        let chosen = pending.finish_with(&[Blinding::random()], &Throttle::default());
+        assert_eq!(chosen.is_ok(), g2_on_cpu);
     }
     let none = start(&Cpu::new(), &key, &[], &Tuning::default(), &mut OpenGate::default());
     assert!(none.unwrap().finish(&Throttle::default()).unwrap().is_empty());

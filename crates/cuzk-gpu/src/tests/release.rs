@@ -67,8 +67,10 @@ fn the_releases_files_give_bellpersons_proofs_with_the_sparse_quotient() {
         let circuit = Release { number, factor: -Scalar::from(number + 77) };
         prove(&Cpu::new(), &key, circuit).unwrap();
 
-        let (group, blinding) = ([Witness::synthesize(circuit).unwrap().into()], Blinding::random());
-        let pending = start(&Cpu::new(), &key, &group, &Tuning::default(), &mut OpenGate::default());
+        let (group, blinding) =
+            ([Witness::synthesize(circuit).unwrap().into()], Blinding::random());
+        let pending =
+            start(&Cpu::new(), &key, &group, &Tuning::default(), &mut OpenGate::default());
         let proofs = pending.unwrap().finish_with(&[blinding], &Throttle::default()).unwrap();
         assert_eq!(proofs, [create_proof(circuit, &parameters, blinding.r, blinding.s).unwrap()]);
     }

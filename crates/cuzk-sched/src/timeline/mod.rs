@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use cuzk_gpu::backend::Span;
+use cuzk_gpu::backend::TraceEvent;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -111,8 +111,8 @@ impl Recorder {
         self.origin.elapsed()
     }
 
-    pub fn record(&self, track: Track, job: u64, span: Span) {
-        let Span { name, computes, start, duration } = span;
+    pub fn record(&self, track: Track, job: u64, span: TraceEvent) {
+        let TraceEvent { name, computes, start, duration } = span;
         let start = start.saturating_duration_since(self.origin);
         let mut events = self.events.lock();
         events.push_back(Event { track, name, job, start, duration, computes });
@@ -131,7 +131,7 @@ impl Recorder {
         let start = Instant::now();
         let result = work();
         let (duration, computes) = (start.elapsed(), !matches!(track, Track::Device(_)));
-        self.record(track, job, Span { name, computes, start, duration });
+        self.record(track, job, TraceEvent { name, computes, start, duration });
         (result, start..start + duration)
     }
 
@@ -154,7 +154,8 @@ mod tests {
         let recorder = Recorder::new(capacity);
         for &(name, computes, start, length) in spans {
             let start = recorder.origin + Duration::from_millis(start);
-            let span = Span { name, computes, start, duration: Duration::from_millis(length) };
+            let span =
+                TraceEvent { name, computes, start, duration: Duration::from_millis(length) };
             recorder.record(Track::Device(0), 7, span);
         }
         recorder.timeline()

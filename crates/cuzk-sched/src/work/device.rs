@@ -79,8 +79,9 @@ impl Shared {
                 self.state.lock().key_loaded(slot, keep, when);
                 turn.held.clear();
             }
-            let pending =
+            let mut pending =
                 groth16::start(backend, &job.key, &witnesses, &self.config.tuning, &mut turn)?;
+            pending.drop_witnesses();
             resident = self.is_resident(slot, &job.key);
             Ok(match self.config.split_api {
                 true => Unfinished::Pending(pending),

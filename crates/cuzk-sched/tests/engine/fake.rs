@@ -8,10 +8,11 @@ use std::time::Instant;
 
 use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 use cuzk_gpu::backend::{
-    DeviceInfo, Direction, Footprint, Gate, Keep, OpenGate, Pause, Residency, Span, Sums, Tuning,
+    BackendKind, DeviceInfo, Direction, Footprint, Gate, GpuInfo, Keep, KeyWork, OpenGate, Pause,
+    Primitives, Proving, Residency, Sums, TraceEvent, Tuning,
 };
 use cuzk_gpu::cpu::Cpu;
-use cuzk_gpu::key::{Curve, Query};
+use cuzk_gpu::key::Query;
 use cuzk_gpu::{Backend, Error, ProvingKey, Result};
 use cuzk_pce::Witness;
 use group::Group;
@@ -143,7 +144,12 @@ impl Fake {
             let computing = Computing::begin(self);
             wrong |= self.visit(Step::Kernel(number), group)?;
             drop(computing);
-            gate.record(Span { name: "kernel", computes: true, start, duration: start.elapsed() });
+            gate.record(TraceEvent {
+                name: "kernel",
+                computes: true,
+                start,
+                duration: start.elapsed(),
+            });
             if let Some(pause) = pause.filter(|&pause| gate.should_pause(pause)) {
                 gate.pause(pause)?;
             }
@@ -169,9 +175,18 @@ impl Drop for Computing<'_> {
 
 impl Backend for Fake {
     fn info(&self) -> DeviceInfo {
-        DeviceInfo { backend: "fake", memory_total: 1 << 30, ..self.cpu.info() }
+        let gpu = Some(GpuInfo { memory_total: 1 << 30, ..GpuInfo::default() });
+        DeviceInfo { kind: BackendKind::Emulator, gpu, ..self.cpu.info() }
     }
 
+    fn reset(&self) -> Result<()> {
+        self.poisoned.store(false, SeqCst);
+        self.keys.lock().clear();
+        self.visit(Step::Reset, &[]).map(drop)
+    }
+}
+
+impl Proving for Fake {
     fn footprint(&self, _: &ProvingKey) -> Result<Footprint> {
         self.footprint.ok_or(Error::TooLarge { needed: 12, budget: 8 })
     }
@@ -188,7 +203,9 @@ impl Backend for Fake {
     }
 
     fn residency(&self, key: &ProvingKey) -> Residency {
-        Residency { device: self.holds(key).map_or(0, |_| key.bytes()), host: 0 }
+        let (device, reserved) =
+            self.holds(key).map_or((0, false), |keep| (key.bytes(), keep == Keep::Reserved));
+        Residency { device, host: 0, reserved }
     }
 
     fn sums(
@@ -200,7 +217,7 @@ impl Backend for Fake {
     ) -> Result<Vec<Sums>> {
         let mut sums = self.cpu.sums(key, group, tuning, &mut OpenGate::default())?;
         let early = self.visit(Step::Upload, group)?;
-        gate.acquire()?;
+        gate.acquire(self.holds(key).unwrap_or(Keep::Cached))?;
         let computed = self.kernels_of(group, gate);
         gate.release();
         if early | computed? | self.visit(Step::Download, group)? {
@@ -208,13 +225,9 @@ impl Backend for Fake {
         }
         Ok(sums)
     }
+}
 
-    fn reset(&self) -> Result<()> {
-        self.poisoned.store(false, SeqCst);
-        self.keys.lock().clear();
-        self.visit(Step::Reset, &[]).map(drop)
-    }
-
+impl Primitives for Fake {
     fn msm_g1(&self, bases: &[G1Affine], scalars: &[Scalar]) -> Result<G1Projective> {
         let skipped = usize::from(self.visit(Step::SelfTest, &[])?);
         self.cpu.msm_g1(&bases[skipped..], &scalars[skipped..])
@@ -227,16 +240,6 @@ impl Backend for Fake {
     fn ntt(&self, values: &mut [Scalar], direction: Direction) -> Result<()> {
         self.cpu.ntt(values, direction)
     }
-
-    fn multiply_generator(&self, _: Curve, _: &[Scalar], _: &mut [u8]) -> Result<()> {
-        unreachable!("the engine makes no keys")
-    }
-
-    fn scale_points(&self, _: &mut [G1Affine], _: &[Scalar]) -> Result<()> {
-        unreachable!("the engine prepares no keys")
-    }
-
-    fn transform_points(&self, _: &mut [G1Affine], _: usize, _: Direction) -> Result<()> {
-        unreachable!("the engine prepares no keys")
-    }
 }
+
+impl KeyWork for Fake {}

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::digits::window_bits;
 use super::plan::Rows;
-use crate::plain::{Plain, bytes_of_mut};
+use crate::arith::plain::{Plain, bytes_of_mut};
 
 /// Rows whose sums will be among a run's results.
 pub struct Queued {

@@ -1,0 +1,188 @@
+//! Many sums of points at once, by affine additions that share an inversion.
+
+use super::point::{Coordinate, Point};
+
+/// The additions that share one inversion.
+const BATCH: usize = 1024;
+
+/// Sums points into numbered buckets.
+///
+/// A point that finds its bucket filled leaves with the occupant as a pair, and their sum comes
+/// back later like any other point. No two pairs ever share an operand, so the speed does not
+/// depend on how the points are spread: one bucket is as fast as many.
+pub struct Buckets<P: Point> {
+    occupants: Vec<P>,
+    is_filled: Vec<bool>,
+    /// The pairs, one after another.
+    pairs: Vec<P>,
+    /// The bucket of each pair.
+    homes: Vec<u32>,
+    sums: Vec<P>,
+}
+
+impl<P: Point> Buckets<P> {
+    pub fn new(count: usize) -> Self {
+        Self {
+            occupants: vec![P::identity(); count],
+            is_filled: vec![false; count],
+            pairs: Vec::new(),
+            homes: Vec::new(),
+            sums: Vec::new(),
+        }
+    }
+
+    /// The most memory that `count` buckets take.
+    pub fn bytes(count: usize) -> usize {
+        (count + 4 * BATCH) * (size_of::<P>() + 1)
+    }
+
+    #[inline]
+    pub fn add(&mut self, bucket: usize, point: &P) {
+        self.place(bucket, point);
+        self.make_room();
+    }
+
+    /// Adds `point`, or subtracts it if `is_negative`.
+    #[inline]
+    pub fn add_signed(&mut self, bucket: usize, point: &P, is_negative: bool) {
+        if let Some(copy) = self.place(bucket, point) {
+            copy.negate_if(is_negative);
+        }
+        self.make_room();
+    }
+
+    /// The sum in each bucket.
+    pub fn finish(mut self) -> Vec<P> {
+        while !self.homes.is_empty() {
+            self.flush();
+        }
+        for (occupant, _) in self.occupants.iter_mut().zip(self.is_filled).filter(|(_, is)| !is) {
+            *occupant = P::identity();
+        }
+        self.occupants
+    }
+
+    /// Returns the stored copy of `point`, unless that is the identity.
+    #[inline(always)]
+    fn place(&mut self, bucket: usize, point: &P) -> Option<&mut P> {
+        if point.is_zero() {
+            return None;
+        }
+        let occupant = &mut self.occupants[bucket];
+        self.is_filled[bucket] ^= true;
+        if self.is_filled[bucket] {
+            *occupant = *point;
+            return Some(occupant);
+        }
+        self.homes.push(bucket as u32);
+        self.pairs.extend_from_slice(std::slice::from_ref(occupant));
+        self.pairs.extend_from_slice(std::slice::from_ref(point));
+        self.pairs.last_mut()
+    }
+
+    #[inline]
+    fn make_room(&mut self) {
+        while self.homes.len() >= BATCH {
+            self.flush();
+        }
+    }
+
+    #[inline(never)]
+    fn flush(&mut self) {
+        let mut sums = std::mem::take(&mut self.sums);
+        sums.resize(self.homes.len(), P::identity());
+        add_pairs(self.pairs.as_chunks().0, &mut sums);
+        self.pairs.clear();
+        let homes = std::mem::replace(&mut self.homes, Vec::with_capacity(sums.len()));
+        for (sum, home) in sums.iter().zip(homes) {
+            self.place(home as usize, sum);
+        }
+        self.sums = sums;
+    }
+}
+
+/// Writes the sum of each pair, none of whose points is the identity.
+fn add_pairs<P: Point>(pairs: &[[P; 2]], sums: &mut [P]) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(skipped) = super::ifma::add_pairs(pairs, sums) {
+        let pairs: Vec<_> = skipped.iter().map(|&index| pairs[index]).collect();
+        let mut rest = vec![P::identity(); pairs.len()];
+        add_pairs_portably(&pairs, &mut rest);
+        return skipped.into_iter().zip(rest).for_each(|(index, sum)| sums[index] = sum);
+    }
+    add_pairs_portably(pairs, sums);
+}
+
+/// An addition costs five products and a square. Three of the products stand in for its inversion
+/// (Montgomery's trick).
+fn add_pairs_portably<P: Point>(pairs: &[[P; 2]], sums: &mut [P]) {
+    // Until it is overwritten, each sum holds its slope's denominator and, times the product of
+    // all earlier denominators, its numerator.
+    let mut product: Option<P::Coordinate> = None;
+    for ([p, q], sum) in pairs.iter().zip(&mut *sums) {
+        let ((x1, y1), (x2, y2)) = (p.xy(), q.xy());
+        let (mut numerator, mut denominator) = (y2.minus(y1), x2.minus(x1));
+        if denominator.is_zero() {
+            if !numerator.is_zero() {
+                *sum = P::identity();
+                continue;
+            }
+            let square = x1.square();
+            (numerator, denominator) = (square.plus(&square).plus(&square), y1.plus(y1));
+        }
+        *sum = P::from_xy(product.map_or(numerator, |p| p.times(&numerator)), denominator);
+        product = Some(product.map_or(denominator, |p| p.times(&denominator)));
+    }
+    let Some(mut inverse) = product.map(|product| product.inverse()) else { return };
+    for ([p, q], sum) in pairs.iter().zip(sums).rev().filter(|(_, sum)| !sum.is_zero()) {
+        let ((x1, y1), (x2, _), (numerator, denominator)) = (p.xy(), q.xy(), sum.xy());
+        let slope = numerator.times(&inverse);
+        inverse = inverse.times(denominator);
+        let x = slope.square().minus(x1).minus(x2);
+        *sum = P::from_xy(x, slope.times(&x1.minus(&x)).minus(y1));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use blst::{blst_fp, blst_fp2};
+    use blstrs::{G1Affine, G2Affine};
+
+    use super::*;
+
+    /// Words that carry and borrow as far as they can. The last is the modulus less one.
+    fn extremes() -> [blst_fp; 8] {
+        let words = [
+            [1, 0, 0, 0, 0, 0],
+            [1 << 52, 0, 0, 0, 0, 0],
+            [(1 << 52) - 1, 0, 0, 0, 0, 0],
+            [0, 0, 0, 0, 0, 1 << 44],
+            [!0, !0, !0, !0, !0, (1 << 44) - 1],
+            [!0, !0, !0, !0, !0, (1 << 60) - 1],
+            [0, 0, 0, 0, 0, 1 << 60],
+        ];
+        let words = words.map(|l| blst_fp { l });
+        std::array::from_fn(|i| {
+            words.get(i).copied().unwrap_or(blst_fp::default().minus(&words[0]))
+        })
+    }
+
+    /// The formulas are plain field arithmetic, so the points need not be on the curve.
+    fn assert_paths_agree<P: Point>(coordinates: [P::Coordinate; 8]) {
+        let point = |i: usize| P::from_xy(coordinates[i % 8], coordinates[i / 8 % 8]);
+        let pairs: Vec<_> = (0..4099).map(|i| [point(i), point(i / 64)]).collect();
+        let [mut found, mut expected] = [(); 2].map(|()| vec![P::identity(); pairs.len()]);
+        add_pairs(&pairs, &mut found);
+        add_pairs_portably(&pairs, &mut expected);
+        assert!(found == expected);
+    }
+
+    #[test]
+    fn this_processors_additions_equal_the_portable_ones() {
+        let fp = extremes();
+        assert_paths_agree::<G1Affine>(fp);
+        assert_paths_agree::<G2Affine>(std::array::from_fn(|i| blst_fp2 {
+            fp: [fp[i / 2 * 2], fp[7 - i]],
+        }));
+    }
+}
