@@ -15,6 +15,13 @@ pub(crate) fn create_dir(path: &Path) -> Result<()> {
     fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))
 }
 
+/// The bytes that may still be written to the file system of `path`.
+pub(crate) fn free_space(path: &Path) -> Result<u64> {
+    let disk =
+        rustix::fs::statvfs(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
 /// Writes `bytes` under a temporary name and renames it, so `path` is never half written.
 ///
 /// A device or a pipe, such as `/dev/stdout`, is written in place.

@@ -9,6 +9,7 @@ pub mod client;
 pub mod config;
 pub mod daemon;
 mod files;
+mod http;
 pub mod input;
 mod output;
 pub mod params;

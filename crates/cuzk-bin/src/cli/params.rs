@@ -3,19 +3,20 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cuzk_gpu::Backend;
 use cuzk_pce::filecoin::{CircuitId, ParamFile};
+use reqwest::Url;
 use serde_json::json;
 
 use crate::config::{Config, Size};
 use crate::output::Output;
-use crate::params::Store;
-use crate::params::fetch::GATEWAY;
+use crate::params::{Downloader, GATEWAYS, Store};
 use crate::prover::{Devices, advice};
 
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const NAMES: &str = "porep, snap, wpost or winning, with -2k, -8m, -512m, -32g or -64g";
 
 #[derive(Debug, clap::Subcommand)]
@@ -24,9 +25,14 @@ pub(super) enum Command {
     Fetch {
         #[arg(value_name = "CIRCUIT", required = true, help = format!("{NAMES}; or srs"))]
         items: Vec<Item>,
-        /// The URL that a file's CID is appended to
-        #[arg(long, value_name = "URL", env = "IPFS_GATEWAY", default_value = GATEWAY)]
-        gateway: String,
+        /// URLs that a file's CID is appended to; the first is preferred
+        #[arg(long = "gateway", value_name = "URL", env = "IPFS_GATEWAY", value_delimiter = ',')]
+        #[arg(default_values = GATEWAYS, value_parser = gateway)]
+        gateways: Vec<Url>,
+        /// Give up on a file when no gateway has sent a byte for this long
+        #[arg(long, value_name = "TIME", default_value = "1h")]
+        #[arg(value_parser = humantime::parse_duration)]
+        retry_for: Duration,
     },
     /// Check keys against Filecoin's manifest and against their circuits
     Check {
@@ -51,6 +57,11 @@ pub(super) enum Command {
         #[arg(value_name = "CIRCUIT", required = true, help = NAMES)]
         items: Vec<Item>,
     },
+}
+
+fn gateway(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.context("expected a URL that starts with http:// or https://")
 }
 
 /// A circuit's key, or SnarkPack's SRS.
@@ -78,7 +89,7 @@ impl fmt::Display for Item {
 }
 
 impl Item {
-    /// Its files. The proving key is last, so that whoever finds it finds the other.
+    /// Its files, with the proving key last.
     fn files(self) -> Vec<ParamFile> {
         match self {
             Self::Key(circuit) => vec![circuit.vk_file(), circuit.params_file()],
@@ -104,12 +115,18 @@ pub(super) fn run(command: &Command, config: &Config, dir_named: bool, out: &Out
         Ok(opened.get_or_init(|| backend).clone())
     };
     match command {
-        Command::Fetch { items, gateway } => each(items, out, |item| {
-            let fetch = |any, file| store.fetch(file, gateway).map(|fetched| any | fetched);
-            let fetched = item.files().into_iter().try_fold(false, fetch)?;
-            let verb = if fetched { "downloaded to" } else { "already in" };
-            Ok(format!("{verb} {}", store.dir().display()))
-        }),
+        Command::Fetch { items, gateways, retry_for } => {
+            let (gateways, retry_for) = (gateways.clone(), *retry_for);
+            let downloader = Downloader { gateways, idle_timeout: IDLE_TIMEOUT, retry_for };
+            each(items, out, |item| {
+                let fetched = match item {
+                    Item::Key(circuit) => store.fetch_key(circuit, &downloader)?,
+                    Item::Srs => store.fetch_srs(&downloader)?,
+                };
+                let verb = if fetched { "downloaded to" } else { "already in" };
+                Ok(format!("{verb} {}", store.dir().display()))
+            })
+        }
         Command::Check { items } if items.is_empty() => {
             let all = CircuitId::ALL.map(Item::Key).into_iter().chain([Item::Srs]);
             let is_there =
@@ -137,7 +154,7 @@ pub(super) fn run(command: &Command, config: &Config, dir_named: bool, out: &Out
         }
         Command::Compile { items } => each(items, out, |item| {
             let circuit = item.circuit()?;
-            let (compiled, path) = (store.circuit(circuit)?, store.circuit_path(circuit));
+            let (compiled, path) = (store.recompile(circuit)?, store.circuit_path(circuit));
             ensure!(path.exists(), "cannot write {}", path.display());
             let size = Size(compiled.bytes() as u64);
             Ok(format!("{} rows, {size}, in {}", compiled.rows(), path.display()))

@@ -1,94 +1,132 @@
-//! Downloads that resume, and that take their final name only once their digest is right.
+//! Fetching Filecoin's files, beside Lotus and Curio, which fetch into the same directory.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufReader, Seek, SeekFrom};
+use std::fs::{self, File, TryLockError};
+use std::ops::RangeInclusive;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
+use cuzk_pce::filecoin::{CircuitId, ParamFile};
+use rustix::process::{Flock, FlockType, fcntl_getlk};
 use tracing::warn;
-use ureq::http::StatusCode;
-use ureq::http::header::{CONTENT_RANGE, RANGE};
 
-use super::digest::digest;
-use crate::progress::Progress;
+use super::download::{Downloader, Expected, aria2_path, partial_path};
+use super::{Stamp, Store};
+use crate::files;
 
-/// The first gateway of Filecoin's own downloader. It serves each file under its CID.
-pub(crate) const GATEWAY: &str = "https://filecoin-proofs.chainsafe.dev/ipfs/";
-/// How many attempts in a row may fail without bringing a new byte.
-const FRUITLESS_ATTEMPTS: u32 = 3;
-/// Each attempt ends after this long and the next resumes it, so a stalled one cannot hang.
-const ATTEMPT: Duration = Duration::from_secs(300);
+/// The gateways of go-paramfetch, Filecoin's own downloader, in its order.
+pub(crate) const GATEWAYS: [&str; 2] =
+    ["https://filecoin-proofs.chainsafe.dev/ipfs/", "https://vault.ezpdpz.net/ipfs/"];
+/// Room for the transcript that a ceremony appends to a proving key: about 500 bytes for each
+/// participant.
+const TRANSCRIPT_BYTES: u64 = 1 << 20;
+/// Loose bounds, since the manifest has no lengths and no circuit determines this one.
+const SRS_BYTES: RangeInclusive<u64> = 1 << 20..=1 << 30;
 
-/// Downloads `url` to `path`, going on from where an earlier call stopped.
-pub fn download(url: &str, path: &Path, expected: &str, progress: &Progress) -> Result<()> {
-    let partial = path.with_added_extension("part");
-    let mut file = (OpenOptions::new().read(true).append(true).create(true).open(&partial))
-        .with_context(|| format!("cannot write {}", partial.display()))?;
-    ensure!(file.try_lock().is_ok(), "another process is downloading {}", partial.display());
-    loop {
-        let resumed = file.metadata()?.len() > 0;
-        complete(url, &mut file, progress).with_context(|| format!("cannot download {url}"))?;
-        file.seek(SeekFrom::Start(0))?;
-        let found = digest(progress.bytes("checking", file.metadata()?.len()).wrap_read(&file))?;
-        if found == expected {
-            file.sync_all()?;
-            return Ok(fs::rename(&partial, path)?);
-        }
-        if !resumed {
-            fs::remove_file(&partial)?;
-            bail!("{url} has the digest {found}; expected {expected}");
-        }
-        warn!("the resumed download has the wrong digest; starting it afresh");
-        file.set_len(0)?;
+struct FileSizes {
+    verifying_key: u64,
+    params: u64,
+}
+
+impl FileSizes {
+    fn of(circuit: &cuzk_pce::CompiledCircuit) -> Self {
+        let [a, b] = [circuit.a_density(), circuit.b_density()];
+        let [a, b] = [a, b].map(|used| used.inputs.len() + used.aux.count());
+        let verifying_key = 868 + 96 * circuit.input_len() as u64;
+        let points = circuit.domain_len() - 1 + circuit.aux_len() + a + 3 * b;
+        Self { verifying_key, params: verifying_key + 20 + 96 * points as u64 }
     }
 }
 
-/// Appends the rest of `url` to `file`, trying again for as long as that helps.
-fn complete(url: &str, file: &mut File, progress: &Progress) -> Result<()> {
-    let (mut fruitless, mut most) = (0, file.metadata()?.len());
-    loop {
-        let Err(error) = attempt(url, file, progress) else { return Ok(()) };
-        let have = file.metadata()?.len();
-        fruitless = if have > most { 0 } else { fruitless + 1 };
-        most = most.max(have);
-        if fruitless == FRUITLESS_ATTEMPTS {
-            return Err(error);
+impl Store {
+    /// Downloads those of the circuit's files that are missing or wrong, and says whether any was.
+    pub(crate) fn fetch_key(&self, circuit: CircuitId, downloader: &Downloader) -> Result<bool> {
+        let (vk, params) = (circuit.vk_file(), circuit.params_file());
+        if self.is_fetched(vk)? && self.is_fetched(params)? {
+            return Ok(false);
         }
-        std::thread::sleep(Duration::from_millis(250) * fruitless);
+        let sizes = FileSizes::of(&*self.recompile(circuit)?);
+        // The proving key is last, so that whoever finds it finds the other.
+        self.fetch(vk, sizes.verifying_key..=sizes.verifying_key, &[], downloader)?;
+        let length = sizes.params..=sizes.params + TRANSCRIPT_BYTES;
+        self.fetch(params, length, &files::read(&self.path(vk))?, downloader)?;
+        Ok(true)
+    }
+
+    /// The same for SnarkPack's SRS.
+    pub(crate) fn fetch_srs(&self, downloader: &Downloader) -> Result<bool> {
+        self.fetch(ParamFile::srs(), SRS_BYTES, &[], downloader)
+    }
+
+    fn fetch(
+        &self,
+        file: ParamFile,
+        length: RangeInclusive<u64>,
+        head: &[u8],
+        downloader: &Downloader,
+    ) -> Result<bool> {
+        if self.is_fetched(file)? {
+            return Ok(false);
+        }
+        files::create_dir(self.dir())?;
+        let (path, ParamFile { cid, digest, .. }) = (self.path(file), file);
+        downloader.download(&Expected { cid, digest, length, head }, &path, &self.progress)?;
+        self.digests.remember(&path, &Stamp::of(&path)?, digest);
+        let _ = fs::remove_file(aria2_path(&path));
+        Ok(true)
+    }
+
+    /// Whether `file` is there with the manifest's digest, once no miner is downloading.
+    fn is_fetched(&self, file: ParamFile) -> Result<bool> {
+        let path = self.path(file);
+        if miner_is_fetching(&path) {
+            warn!("waiting for Lotus or Curio, which is downloading to {}", self.dir().display());
+            while miner_is_fetching(&path) {
+                std::thread::sleep(Duration::from_secs(1));
+            }
+        }
+        let is_right =
+            path.exists() && self.digests.of(&path, &self.progress, &|| ())? == file.digest;
+        if is_right {
+            // Left by an aria2c that was killed. A daemon would wait for it for ever.
+            let _ = fs::remove_file(aria2_path(&path));
+        }
+        Ok(is_right)
+    }
+
+    /// Whether cuzk, Curio or Lotus has begun to download one of the circuit's files, and has not
+    /// finished.
+    pub fn is_downloading(&self, circuit: CircuitId) -> bool {
+        let is_locked =
+            |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        // The bytes of a point in each list of the file, as in `docs/formats.md`.
+        let lists = [96, 96, 96, 96, 96, 192];
+        [(circuit.vk_file(), &lists[..1]), (circuit.params_file(), &lists)].iter().any(
+            |&(file, lists)| {
+                let path = self.path(file);
+                aria2_path(&path).exists()
+                    || File::open(partial_path(&path)).is_ok_and(is_locked)
+                    || miner_is_fetching(&path) && ends_early(&path, lists)
+            },
+        )
     }
 }
 
-fn attempt(url: &str, file: &mut File, progress: &Progress) -> Result<()> {
-    let mut have = file.metadata()?.len();
-    let request = ureq::get(url).header(RANGE, format!("bytes={have}-"));
-    // A proxy from the environment cannot reach this machine's loopback.
-    let is_local =
-        matches!(request.uri_ref().and_then(|uri| uri.host()), Some("localhost" | "127.0.0.1"));
-    let request = if is_local { request.config().proxy(None) } else { request.config() };
-    let request = request.http_status_as_error(false).timeout_global(Some(ATTEMPT)).build();
-    let response = request.call()?;
-    match response.status() {
-        StatusCode::PARTIAL_CONTENT => {
-            let range = response.headers().get(CONTENT_RANGE).and_then(|range| range.to_str().ok());
-            ensure!(
-                range.is_some_and(|range| range.starts_with(&format!("bytes {have}-"))),
-                "asked for the bytes from {have} on, and got the range {range:?}"
-            );
-        }
-        // The server knows no ranges, and sends everything.
-        StatusCode::OK => {
-            file.set_len(0)?;
-            have = 0;
-        }
-        // Nothing is missing; the digest will tell whether it is right.
-        StatusCode::RANGE_NOT_SATISFIABLE => return Ok(()),
-        status => bail!("the server answered {status}"),
-    }
-    let body = response.into_body();
-    let bar = progress.bytes("downloading", have + body.content_length().unwrap_or(0));
-    bar.set_position(have);
-    bar.reset_eta();
-    io::copy(&mut BufReader::with_capacity(1 << 20, bar.wrap_read(body.into_reader())), file)?;
-    Ok(())
+/// Lotus and Curio hold a POSIX lock on `fetch.lock` while they download into its directory.
+fn miner_is_fetching(path: &Path) -> bool {
+    let holder = |lock| fcntl_getlk(lock, &Flock::from(FlockType::WriteLock)).ok()?;
+    File::open(path.with_file_name("fetch.lock")).ok().and_then(holder).is_some()
+}
+
+/// Whether a key's file is there, and is shorter than the counts in it say.
+fn ends_early(path: &Path, point_bytes: &[u64]) -> bool {
+    const FIXED_POINTS_BYTES: u64 = 3 * 96 + 3 * 192;
+    let Ok(file) = File::open(path) else { return false };
+    let end = point_bytes.iter().try_fold(FIXED_POINTS_BYTES, |offset, point| {
+        let mut count = [0; 4];
+        file.read_exact_at(&mut count, offset).ok()?;
+        Some(offset + 4 + point * u64::from(u32::from_be_bytes(count)))
+    });
+    end.is_none_or(|end| file.read_exact_at(&mut [0], end - 1).is_err())
 }

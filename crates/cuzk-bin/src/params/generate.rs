@@ -46,7 +46,7 @@ impl Store {
         prepared: bool,
     ) -> Result<()> {
         self.check_vacant(&[circuit.params_file(), circuit.vk_file()])?;
-        let compiled = self.circuit(circuit)?;
+        let compiled = self.recompile(circuit)?;
         let progress = self.progress.callback(&format!("generating a test key for {circuit}"));
         let (vk, prepared_path) = (self.path(circuit.vk_file()), self.prepared_path(circuit));
         if prepared {

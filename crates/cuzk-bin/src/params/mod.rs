@@ -1,7 +1,8 @@
 //! The files that proving needs: keys, prepared keys, compiled circuits and SnarkPack's SRS.
 
 mod digest;
-pub(crate) mod fetch;
+mod download;
+mod fetch;
 mod generate;
 
 use std::fs::File;
@@ -20,7 +21,8 @@ use cuzk_pce::CompiledCircuit;
 use cuzk_pce::filecoin::{CircuitId, ParamFile, Srs};
 pub(crate) use digest::Stamp;
 pub use digest::digest;
-pub use fetch::download;
+pub use download::{Downloader, Expected};
+pub(crate) use fetch::GATEWAYS;
 use tracing::{info, warn};
 
 use self::digest::Digests;
@@ -174,19 +176,6 @@ impl Store {
         Ok(())
     }
 
-    /// Downloads `file` unless it is there and right, and says whether it did.
-    pub(crate) fn fetch(&self, file: ParamFile, gateway: &str) -> Result<bool> {
-        let path = self.path(file);
-        if path.exists() && self.digests.of(&path, &self.progress, &|| ())? == file.digest {
-            return Ok(false);
-        }
-        files::create_dir(self.dir())?;
-        let url = format!("{}/{}", gateway.trim_end_matches('/'), file.cid);
-        download(&url, &path, file.digest, &self.progress)?;
-        self.digests.remember(&path, &Stamp::of(&path)?, file.digest);
-        Ok(true)
-    }
-
     /// Where the compiled circuit is cached.
     pub fn circuit_path(&self, circuit: CircuitId) -> PathBuf {
         self.settings.cache_dir().join(format!("{circuit}.circuit"))
@@ -200,6 +189,12 @@ impl Store {
             Err(error) if path.exists() => warn!("compiling {circuit} again: {error}"),
             Err(_) => {}
         }
+        self.recompile(circuit)
+    }
+
+    /// Compiles the circuit, whatever the cache holds, and puts it there.
+    pub fn recompile(&self, circuit: CircuitId) -> Result<Arc<CompiledCircuit>> {
+        let path = self.circuit_path(circuit);
         let (began, _bar) =
             (Instant::now(), self.progress.spinner(&format!("compiling {circuit}")));
         let compiled = while_caching(&self.path(circuit.params_file()), || circuit.compile())?;
@@ -213,10 +208,29 @@ impl Store {
 
     /// Admits and opens the circuit's key, and says whether it is Filecoin's.
     pub fn open(&self, circuit: CircuitId) -> Result<(Arc<ProvingKey>, bool)> {
-        let admitted = self.admit(circuit)?;
         let prepared = (!self.settings.ignore_prepared).then(|| self.prepared_path(circuit));
+        self.open_with(circuit, prepared.as_deref())
+    }
+
+    /// The same without its prepared key, which spares reading that through.
+    pub fn open_unprepared(&self, circuit: CircuitId) -> Result<(Arc<ProvingKey>, bool)> {
+        self.open_with(circuit, None)
+    }
+
+    fn open_with(
+        &self,
+        circuit: CircuitId,
+        prepared: Option<&Path>,
+    ) -> Result<(Arc<ProvingKey>, bool)> {
+        let admitted = self.admit(circuit)?;
         let path = self.path(circuit.params_file());
-        let key = ProvingKey::open_with(&path, self.circuit(circuit)?, prepared.as_deref())?;
+        let key = match ProvingKey::open_with(&path, self.circuit(circuit)?, prepared) {
+            // The cached file may be another circuit's, and then the key is not to blame.
+            Err(cuzk_gpu::Error::WrongCircuit { .. }) => {
+                ProvingKey::open_with(&path, self.recompile(circuit)?, prepared)?
+            }
+            opened => opened?,
+        };
         ensure!(
             *key.verifying_key() == admitted.key,
             "{} changed while it was read",

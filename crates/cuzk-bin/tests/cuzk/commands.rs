@@ -85,6 +85,19 @@ fn a_bad_key_is_named_and_no_proof_is_written() {
 }
 
 #[test]
+fn another_circuits_file_in_the_cache_is_replaced() {
+    let home = Home::with(&[WINDOW, WINNING]);
+    let [cached, other] = [WINDOW, WINNING].map(|id| home.path(&format!("cache/{id}.circuit")));
+    let right = fs::read(&cached).unwrap();
+    for line in ["params check wpost-2k", "params compile wpost-2k"] {
+        fs::remove_file(&cached).unwrap();
+        fs::copy(&other, &cached).unwrap();
+        home.run(line).unwrap();
+        assert!(fs::read(&cached).unwrap() == right, "{line}");
+    }
+}
+
+#[test]
 fn the_benchmark_reports_each_measurement() {
     let home = Home::with(&[WINDOW]);
     let line = "bench wpost-2k --count 1 --singles 1 --grpc --reference --timeline=traces --json";
