@@ -11,6 +11,7 @@ pub mod daemon;
 mod files;
 mod http;
 pub mod input;
+mod logging;
 mod output;
 pub mod params;
 pub mod progress;

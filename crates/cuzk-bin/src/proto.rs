@@ -1,8 +1,10 @@
 //! The gRPC protocol, and its messages as requests.
 
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use cuzk_pce::filecoin::{Kind, Request};
 pub use generated::*;
+use prost::Message;
 
 #[allow(missing_docs, reason = "generated from the protocol file")]
 mod generated {
@@ -24,9 +26,16 @@ pub(crate) fn kind_of(number: i32) -> Option<Kind> {
     KINDS.iter().find(|(known, _)| *known as i32 == number).map(|&(_, kind)| kind)
 }
 
+/// Reads a `.request` file, as the daemon keeps of a failed job: one `SubmitProofRequest`.
+pub fn read_request(file: Vec<u8>) -> Result<Request> {
+    let message = SubmitProofRequest::decode(Bytes::from(file)).ok();
+    let request = message.and_then(SubmitProofRequest::into_request);
+    request.context("expected a request that the daemon has kept, found other bytes")
+}
+
 impl SubmitProofRequest {
     /// The message that asks for `request` at its kind's usual priority.
-    pub fn new(request_id: &str, request: Request) -> Self {
+    pub fn new<B: Into<Bytes>>(request_id: &str, request: Request<B>) -> Self {
         let kind = KINDS.iter().find(|(_, kind)| *kind == request.kind);
         Self {
             request_id: request_id.to_owned(),
@@ -47,20 +56,20 @@ impl SubmitProofRequest {
     }
 
     /// What is to be proved, or `None` if the message names no known kind.
-    pub(crate) fn into_request(self) -> Option<Request<Bytes>> {
+    pub(crate) fn into_request<B: From<Bytes>>(self) -> Option<Request<B>> {
         Some(Request {
             kind: kind_of(self.proof_kind)?,
             registered_proof: self.registered_proof,
-            vanilla_proof: self.vanilla_proof,
-            vanilla_proofs: self.vanilla_proofs,
+            vanilla_proof: self.vanilla_proof.into(),
+            vanilla_proofs: self.vanilla_proofs.into_iter().map(B::from).collect(),
             miner_id: self.miner_id,
             // The wire cannot tell 0 from absent.
             sector_number: Some(self.sector_number).filter(|&number| number != 0),
-            randomness: self.randomness,
+            randomness: self.randomness.into(),
             partition_index: self.partition_index,
-            comm_r_old: self.comm_r_old,
-            comm_r_new: self.comm_r_new,
-            comm_d_new: self.comm_d_new,
+            comm_r_old: self.comm_r_old.into(),
+            comm_r_new: self.comm_r_new.into(),
+            comm_d_new: self.comm_d_new.into(),
         })
     }
 }

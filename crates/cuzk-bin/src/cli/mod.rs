@@ -84,14 +84,14 @@ fn run(Cli { command, serve, common }: Cli) -> Result<()> {
     if let Some(Command::Serve(serve)) = &command {
         serve.apply(&mut config);
     }
-    common.start_log(&config, matches!(command, None | Some(Command::Serve(_))))?;
+    let log = common.start_log(&config, matches!(command, None | Some(Command::Serve(_))))?;
     let out = Output { json: common.json, progress: Progress::shown() };
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         match command {
             None | Some(Command::Serve(_)) => {
                 config.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
-                daemon::run(config).await
+                daemon::run(config, log).await
             }
             Some(Command::Demo) => demo::run(&common.for_trials(config), &out).await,
             Some(Command::Prove(args)) => prove::run(&args, &config, &out).await,

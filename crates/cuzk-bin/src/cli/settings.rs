@@ -1,13 +1,11 @@
 //! The flags that override the configuration file, and the log that both set up.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
+use anyhow::Result;
 
 use crate::config::{Address, BackendChoice, Config, LogFormat, Network, Size};
+use crate::logging::Log;
 
 /// Flags of every command.
 #[derive(Debug, clap::Args)]
@@ -125,28 +123,11 @@ impl Common {
     }
 
     /// Logs to standard error. The file's level is the daemon's; other commands only warn.
-    pub fn start_log(&self, config: &Config, daemon: bool) -> Result<()> {
+    pub fn start_log(&self, config: &Config, daemon: bool) -> Result<Log> {
         let level = match daemon {
             true => config.logging.level.as_deref().unwrap_or("info"),
             false => self.log_level.as_deref().unwrap_or("warn"),
         };
-        let directives = match (std::env::var("RUST_LOG"), level.parse::<LevelFilter>()) {
-            (Ok(directives), _) if !directives.is_empty() => directives,
-            // Filecoin's libraries say a great deal at the lower levels.
-            (_, Ok(level)) => format!("{},cuzk={level}", level.min(LevelFilter::WARN)),
-            (_, Err(_)) if level.contains('=') => level.to_owned(),
-            (_, Err(error)) => return Err(error).context(format!("the log level is {level:?}")),
-        };
-        let log = tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::try_new(&directives).context("cannot use the log filter")?)
-            .with_writer(std::io::stderr)
-            .with_ansi(std::io::stderr().is_terminal())
-            .with_target(false);
-        match config.logging.format {
-            LogFormat::Json => log.json().flatten_event(true).init(),
-            LogFormat::Plain if daemon => log.init(),
-            LogFormat::Plain => log.without_time().init(),
-        }
-        Ok(())
+        Log::start(level, config.logging.format, daemon)
     }
 }

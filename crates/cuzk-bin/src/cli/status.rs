@@ -5,13 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::client::{Client, Credentials, call_failed};
+use crate::client::{Client, Credentials, query};
 use crate::config::{Config, Size};
 use crate::output::Output;
 use crate::proto::{GetMetricsRequest, GetStatusRequest, GetStatusResponse};
-
-/// A daemon answers these calls without waiting for any work.
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -25,22 +22,20 @@ pub(super) struct Args {
     credentials: Credentials,
 }
 
-fn call<T>(message: T) -> tonic::Request<T> {
-    let mut call = tonic::Request::new(message);
-    call.set_timeout(TIMEOUT);
-    call
-}
-
 pub(super) async fn run(args: &Args, config: &Config, out: &Output) -> Result<()> {
     let address = args.addr.clone().unwrap_or_else(|| config.daemon.listen.to_string());
-    let mut daemon = Client::connect(&address, &args.credentials).await?.engine();
+    let daemon = Client::connect(&address, &args.credentials).await?;
     if args.metrics {
-        let answer = daemon.get_metrics(call(GetMetricsRequest {})).await.map_err(call_failed)?;
-        let text = answer.into_inner().prometheus_text;
+        let answer = daemon
+            .call(|mut it| async move { it.get_metrics(query(GetMetricsRequest {})).await })
+            .await?;
+        let text = answer.prometheus_text;
         return out.result(text.trim_end(), json!({ "prometheus_text": text }));
     }
-    let status = daemon.get_status(call(GetStatusRequest {})).await.map_err(call_failed)?;
-    out.result(describe(status.get_ref()), status.get_ref())
+    let status = daemon
+        .call(|mut it| async move { it.get_status(query(GetStatusRequest {})).await })
+        .await?;
+    out.result(describe(&status), &status)
 }
 
 fn describe(status: &GetStatusResponse) -> String {

@@ -64,6 +64,8 @@ pub struct Daemon {
     pub result_ttl: Period,
     /// How long calls are still taken after a signal to stop, for a balancer to notice.
     pub drain_delay: Period,
+    /// How many failed requests are kept as files.
+    pub keep_failed: usize,
 }
 
 impl Default for Daemon {
@@ -77,6 +79,7 @@ impl Default for Daemon {
             max_queued: Budget(None),
             result_ttl: Period(Duration::from_secs(600)),
             drain_delay: Period(Duration::ZERO),
+            keep_failed: 8,
         }
     }
 }

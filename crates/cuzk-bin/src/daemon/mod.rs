@@ -84,7 +84,14 @@ fn max_queued(config: &Config) -> Result<u64> {
 }
 
 /// Runs the daemon until a signal stops it, or no device remains.
-pub async fn run(config: Config) -> Result<()> {
+pub(crate) async fn run(config: Config, log: crate::logging::Log) -> Result<()> {
+    let result = serve(config).await;
+    tracing::debug!(dropped_lines = log.dropped_lines());
+    log.flush();
+    result
+}
+
+async fn serve(config: Config) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let sockets = Sockets::open(&config)?;

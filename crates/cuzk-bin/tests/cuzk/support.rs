@@ -18,6 +18,12 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// The binary under test. With `CUZK_TEST_BINARY` and `CUZK_TEST_KEYS` set to absolute paths, these
+/// tests run on a machine that did not build them.
+pub fn cuzk() -> PathBuf {
+    std::env::var_os("CUZK_TEST_BINARY").map_or(CUZK.into(), PathBuf::from)
+}
+
 pub const CUZK: &str = env!("CARGO_BIN_EXE_cuzk");
 pub const WINDOW: CircuitId = CircuitId { kind: Kind::WindowPost, size: SectorSize::KiB2 };
 pub const WINNING: CircuitId = CircuitId { kind: Kind::WinningPost, size: SectorSize::KiB2 };
@@ -33,7 +39,8 @@ pub fn sample(circuit: CircuitId, seed: u64) -> Request {
 
 /// The keys and compiled circuits that all tests share, and that outlive a run.
 pub fn shared_store() -> Store {
-    let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuzk-keys");
+    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuzk-keys");
+    let dir = std::env::var_os("CUZK_TEST_KEYS").map_or(built, PathBuf::from);
     let settings = config::Srs {
         param_cache: Some(dir.clone()),
         cache_dir: Some(dir),
@@ -138,7 +145,7 @@ impl Home {
 
     /// Runs `cuzk` with exactly these words. Gives its output if it succeeds, else its errors.
     pub fn run_bare(&self, line: &str) -> Result<String, String> {
-        let ran = self.command(CUZK).args(line.split_whitespace()).output().unwrap();
+        let ran = self.command(cuzk()).args(line.split_whitespace()).output().unwrap();
         let [out, errors] = [ran.stdout, ran.stderr].map(|it| String::from_utf8(it).unwrap());
         assert!(ran.status.code().is_some() && !errors.contains("panicked"), "{line}: {errors}");
         if ran.status.success() { Ok(out) } else { Err(errors) }
@@ -162,7 +169,7 @@ impl Home {
     /// Starts a daemon on a unix socket, unless `daemon` says otherwise. That text follows
     /// `[daemon]` in the configuration file.
     pub async fn serve(&self, daemon: &str) -> Daemon {
-        self.serve_with(self.command(CUZK), daemon).await
+        self.serve_with(self.command(cuzk()), daemon).await
     }
 
     pub async fn serve_with(&self, mut command: Command, daemon: &str) -> Daemon {
