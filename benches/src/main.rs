@@ -4,9 +4,9 @@
 
 mod bench;
 mod check;
+mod environment;
 #[cfg(feature = "peers")]
 mod peers;
-mod site;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -72,10 +72,10 @@ impl cuzk_sched::Job for Resized {
 
 pub(super) fn run(args: &Args, report: &Report) -> Result<()> {
     let Devices { backends, settings } =
-        Devices::open(&args.site.config(args.backend, false), true)?;
+        Devices::open(&args.environment.config(args.backend, false), true)?;
     let partitions = usize::from(args.partitions.unwrap_or(2));
     for &id in &args.circuit {
-        let key = args.site.key(id, args.prepared, || Ok(backends[0].clone()))?;
+        let key = args.environment.key(id, args.prepared, || Ok(backends[0].clone()))?;
         let statement = Arc::new(Statement::decode(&sample(id, 1, Data::Real))?);
         // Seconds for a queue of jobs, and the first device's busy share.
         let queue = |config, jobs, partitions| -> Result<(f64, f64)> {

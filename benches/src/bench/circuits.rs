@@ -16,7 +16,7 @@ use neptune::circuit2::poseidon_hash_allocated;
 use neptune::poseidon::PoseidonConstants;
 use typenum::U2;
 
-use crate::site::name;
+use crate::environment::name;
 
 /// The most rows of one hash, and of what surrounds the hashes.
 const SHA256_ROWS: usize = 25_600;

@@ -20,7 +20,7 @@ use cuzk_pce::filecoin::CircuitId;
 
 use self::circuits::Shape;
 use self::report::Report;
-use crate::site::{Site, name};
+use crate::environment::{Environment, name};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Section {
@@ -100,7 +100,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     #[command(flatten)]
-    site: Site,
+    environment: Environment,
     #[command(flatten)]
     child: Child,
 }

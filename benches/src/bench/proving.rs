@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use super::circuits::Untuned;
 use super::report::{Report, repeat, timed};
 use super::{Args, Prover};
-use crate::site::{bellperson_parameters, bellperson_prove, prove};
+use crate::environment::{bellperson_parameters, bellperson_prove, prove};
 
 /// From finished witnesses to proofs. For cuzk that includes SpMV; supraseal-c2 is given a, b and c.
 const PROVING: &str = "proving stage";
@@ -51,7 +51,7 @@ pub(super) fn filecoin(args: &Args, prover: Prover, report: &Report) {
     for &id in &args.circuit {
         let name = &id.to_string();
         report.attempt(name, || {
-            let key = args.site.key(id, bench.prepared(), || bench.backend())?;
+            let key = args.environment.key(id, bench.prepared(), || bench.backend())?;
             let statement = Statement::decode(&sample(id, 1, Data::Real))?;
             let witness = &|k| Ok(statement.witness(k % statement.partitions())?);
             let circuit = &|k| Ok(statement.reference_circuit(k % statement.partitions())?);
@@ -71,7 +71,7 @@ pub(super) fn untuned(args: &Args, prover: Prover, report: &Report) {
         args.shapes.iter().filter_map(case)
     });
     // Recording and synthesis each take one core, so all cases do theirs first, side by side.
-    let dir = args.site.store(false).dir().join("untuned");
+    let dir = args.environment.store(false).dir().join("untuned");
     let set_up = |source: Untuned| {
         let witness = move |k| Ok(Witness::synthesize(source.assigned(k))?);
         let made = rayon::join(|| source.compiled(&dir), || witnesses(partitions(args), &witness));
@@ -97,7 +97,7 @@ impl Bench<'_> {
         if let Some(backend) = self.backend.get() {
             return Ok(backend.clone());
         }
-        let opened = self.args.site.open(self.args.backend)?;
+        let opened = self.args.environment.open(self.args.backend)?;
         Ok(self.backend.get_or_init(|| opened).clone())
     }
 

@@ -92,19 +92,19 @@ pub fn summarise(rows: &Path, json: Option<&Path>) -> Result<()> {
 }
 
 /// Markdown, with each peer under cuzk's row for the same work. In the ablation the first variant
-/// is the yardstick.
+/// is the baseline.
 fn table(rows: &[Row]) -> String {
-    let yardstick = |row: &Row| {
+    let baseline = |row: &Row| {
         let same = |other: &Row| (&other.section, &other.work) == (&row.section, &row.work);
         rows.iter()
             .position(|other| same(other) && (other.stage == row.stage || row.section == "ablate"))
     };
     let mut sorted: Vec<_> = rows.iter().collect();
-    sorted.sort_by_key(|row| yardstick(row));
+    sorted.sort_by_key(|row| baseline(row));
     let mut table = "| Work | Stage | Prover | Time | Runs | Against cuzk | Note |\n".to_owned();
     table += "|---|---|---|--:|--:|--:|---|\n";
     for row in sorted {
-        let ours = yardstick(row).map(|at| &rows[at]).filter(|first| first.prover == "cuzk");
+        let ours = baseline(row).map(|at| &rows[at]).filter(|first| first.prover == "cuzk");
         let ratio =
             ours.map_or(String::new(), |ours| format!("{:.2}x", row.seconds / ours.seconds));
         let Row { work, stage, prover, note, .. } = row;

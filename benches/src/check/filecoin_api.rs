@@ -7,7 +7,7 @@ use cuzk_bin::params::Store;
 use cuzk_bin::prover::{Prover, options};
 use cuzk_pce::filecoin::{ParamFile, Request, Statement};
 
-use crate::site::Site;
+use crate::environment::Environment;
 
 /// In the first byte of a compressed point.
 const SIGN_BIT: u8 = 0x20;
@@ -24,19 +24,19 @@ pub fn verify(store: &Store, request: &Request, proof: &[u8]) -> Result<()> {
 
 /// Takes a request along the daemon's path, and its proof to Filecoin's verifier.
 pub fn prove_and_verify(
-    site: &Site,
+    environment: &Environment,
     backend: BackendChoice,
     request: &Request,
     prepared: bool,
 ) -> Result<()> {
-    let (store, statement) = (site.store(prepared), Statement::decode(request)?);
-    site.ensure_key(statement.circuit_id(), prepared, || site.open(backend))?;
+    let (store, statement) = (environment.store(prepared), Statement::decode(request)?);
+    environment.ensure_key(statement.circuit_id(), prepared, || environment.open(backend))?;
     if statement.is_aggregated() && !store.path(ParamFile::srs()).exists() {
         store.generate_srs()?;
     }
     let proof = tokio::runtime::Runtime::new()?.block_on(async {
         let prover =
-            Prover::start(&site.config(backend, prepared), store.clone(), &[], true).await?;
+            Prover::start(&environment.config(backend, prepared), store.clone(), &[], true).await?;
         prover.prove_decoded(statement.into(), options(request.kind, "check", 0)).await
     })?;
     verify(&store, request, &proof.bytes)

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Result, bail, ensure};
 use cuzk_pce::filecoin::{CircuitId, Data, Statement, sample};
 
-use super::tally::Tally;
+use super::report::Report;
 
 /// Two WindowPoSt witnesses, one of them while it grows.
 const BYTES_EACH: u64 = 12 << 30;
 
 /// A reference circuit runs on one core, so as many run at once as cores and memory allow.
-pub fn compare(circuits: &[CircuitId], tally: &Tally) -> Result<()> {
+pub fn compare(circuits: &[CircuitId], report: &Report) -> Result<()> {
     let fit = (cuzk_sched::ram_budget(None)? / BYTES_EACH) as usize;
     let threads = fit.clamp(1, std::thread::available_parallelism()?.get());
     let next = AtomicUsize::new(0);
@@ -19,7 +19,7 @@ pub fn compare(circuits: &[CircuitId], tally: &Tally) -> Result<()> {
         for _ in 0..threads {
             scope.spawn(|| {
                 while let Some(&circuit) = circuits.get(next.fetch_add(1, Ordering::Relaxed)) {
-                    tally.check(&format!("full/{circuit}"), || compare_last_partition(circuit));
+                    report.check(&format!("full/{circuit}"), || compare_last_partition(circuit));
                 }
             });
         }

@@ -2,8 +2,8 @@
 
 mod filecoin_api;
 mod full;
+mod report;
 mod sealed;
-mod tally;
 
 use std::sync::Arc;
 
@@ -19,9 +19,9 @@ use cuzk_gpu::{Backend, ProvingKey};
 use cuzk_pce::Witness;
 use cuzk_pce::filecoin::{CircuitId, Data, Kind, SectorSize, sample};
 
+use self::report::Report;
 use self::sealed::Sectors;
-use self::tally::Tally;
-use crate::site::{Site, lift, name, prove};
+use crate::environment::{Environment, name, prove, to_anyhow};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Section {
@@ -68,7 +68,7 @@ pub struct Args {
     #[arg(long)]
     prepared: bool,
     #[command(flatten)]
-    site: Site,
+    environment: Environment,
 }
 
 impl Args {
@@ -84,22 +84,22 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let tally = Tally::new(args.filter.as_deref().unwrap_or_default());
-    let sectors = Sectors::new(&args.site);
+    let report = Report::new(args.filter.as_deref().unwrap_or_default());
+    let sectors = Sectors::new(&args.environment);
     let named = !args.backend.is_empty();
     // GPUs go first, since the first back end makes the keys.
     let backends = if named { &args.backend[..] } else { &[Cudarc, CudaFfi, Cpu] };
     for &choice in backends.iter().filter(|_| args.only != [Section::Full]) {
-        match args.site.open(choice) {
-            Ok(backend) => check_backend(args, choice, backend, &sectors, &tally),
-            Err(why) if named => tally.fail(&name(&choice), &why),
-            Err(why) => tally.skip(&name(&choice), &why),
+        match args.environment.open(choice) {
+            Ok(backend) => check_backend(args, choice, backend, &sectors, &report),
+            Err(why) if named => report.fail(&name(&choice), &why),
+            Err(why) => report.skip(&name(&choice), &why),
         }
     }
     if args.full || args.wants(Section::Full) {
-        full::compare(&args.circuits_or(&[SectorSize::GiB32, SectorSize::GiB64]), &tally)?;
+        full::compare(&args.circuits_or(&[SectorSize::GiB32, SectorSize::GiB64]), &report)?;
     }
-    tally.verdict()
+    report.verdict()
 }
 
 fn check_backend(
@@ -107,7 +107,7 @@ fn check_backend(
     choice: BackendChoice,
     backend: Arc<dyn Backend>,
     sectors: &Sectors,
-    tally: &Tally,
+    report: &Report,
 ) {
     let on = backend.info().kind.name();
     println!("{on}: {}", backend.info().name);
@@ -116,38 +116,38 @@ fn check_backend(
         for case in testing::cases(args.scale.unwrap_or(scale)) {
             let name = format!("{on} suite/{}", case.name());
             // A device fault is sticky, and would fail every later case too.
-            if tally.check(&name, || lift(case.run(&*backend))) == Some(false)
+            if report.check(&name, || to_anyhow(case.run(&*backend))) == Some(false)
                 && let Err(why) = backend.reset()
             {
-                tally.fail(&format!("{on} reset"), &why.into());
+                report.fail(&format!("{on} reset"), &why.into());
             }
         }
     }
     if args.wants(Section::Keys) {
-        tally.check(&format!("{on} keys/ours-in-bellperson"), || ours_in_bellperson(&*backend));
-        tally.check(&format!("{on} keys/bellperson-in-ours"), || bellperson_in_ours(&*backend));
+        report.check(&format!("{on} keys/ours-in-bellperson"), || ours_in_bellperson(&*backend));
+        report.check(&format!("{on} keys/bellperson-in-ours"), || bellperson_in_ours(&*backend));
     }
     if args.wants(Section::Sealed) {
-        sectors.compare(&backend, tally);
+        sectors.compare(&backend, report);
     }
     if args.wants(Section::Prepare) {
         let log = args.prepare_scale.unwrap_or(prepare_scale);
-        let check = || lift(testing::prepared_key_matches_trapdoor(&*backend, 1 << log));
-        tally.check(&format!("{on} prepare/2^{log}"), check);
+        let check = || to_anyhow(testing::prepared_key_matches_trapdoor(&*backend, 1 << log));
+        report.check(&format!("{on} prepare/2^{log}"), check);
     }
     // The rest go through a whole prover, which opens the device for itself.
     drop(backend);
     if args.wants(Section::Aggregate) {
-        tally.check(&format!("{on} aggregate/non-interactive-porep"), || {
+        report.check(&format!("{on} aggregate/non-interactive-porep"), || {
             let request = &sectors.sealed()?.non_interactive_porep;
-            filecoin_api::prove_and_verify(&args.site, choice, request, true)
+            filecoin_api::prove_and_verify(&args.environment, choice, request, true)
         });
     }
     if args.wants(Section::Proofs) {
         for circuit in args.circuits_or(&[SectorSize::KiB2]) {
-            tally.check(&format!("{on} proofs/{circuit}"), || {
+            report.check(&format!("{on} proofs/{circuit}"), || {
                 let request = sample(circuit, 1, Data::Real);
-                filecoin_api::prove_and_verify(&args.site, choice, &request, args.prepared)
+                filecoin_api::prove_and_verify(&args.environment, choice, &request, args.prepared)
             });
         }
     }
@@ -155,9 +155,9 @@ fn check_backend(
 
 /// bellperson checks every point for its subgroup here.
 fn ours_in_bellperson(backend: &dyn Backend) -> Result<()> {
-    let fixture = lift(Fixture::on(backend, RandomCircuit::new(100, Values::Mixed)))?;
+    let fixture = to_anyhow(Fixture::on(backend, RandomCircuit::new(100, Values::Mixed)))?;
     let parameters = Parameters::read(std::fs::read(&fixture.params)?.as_slice(), true)?;
-    proofs_agree(backend, fixture.source, &lift(fixture.key(false))?, &parameters)
+    proofs_agree(backend, fixture.source, &to_anyhow(fixture.key(false))?, &parameters)
 }
 
 fn bellperson_in_ours(backend: &dyn Backend) -> Result<()> {

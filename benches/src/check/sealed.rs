@@ -9,12 +9,12 @@ use cuzk_gpu::{Backend, ProvingKey};
 use cuzk_pce::filecoin::{Kind, Request, Sealed, Statement, seal};
 
 use super::filecoin_api;
-use super::tally::Tally;
-use crate::site::{Site, bellperson_parameters, bellperson_prove, prove};
+use super::report::Report;
+use crate::environment::{Environment, bellperson_parameters, bellperson_prove, prove};
 
 /// What the back ends share. Each part is made when the first of them needs it.
 pub struct Sectors<'a> {
-    site: &'a Site,
+    environment: &'a Environment,
     blinding: Blinding,
     sealed: OnceLock<Result<Sealed>>,
     /// By kind.
@@ -34,9 +34,9 @@ fn once<T>(cell: &OnceLock<Result<T>>, make: impl FnOnce() -> Result<T>) -> Resu
 }
 
 impl<'a> Sectors<'a> {
-    pub fn new(site: &'a Site) -> Self {
+    pub fn new(environment: &'a Environment) -> Self {
         let (sealed, references) = Default::default();
-        Self { site, blinding: Blinding::random(), sealed, references }
+        Self { environment, blinding: Blinding::random(), sealed, references }
     }
 
     pub fn sealed(&self) -> Result<&Sealed> {
@@ -56,8 +56,9 @@ impl<'a> Sectors<'a> {
     fn reference(&self, kind: Kind, backend: &Arc<dyn Backend>) -> Result<&Reference> {
         once(&self.references[kind as usize], || {
             let statement = Statement::decode(self.request(kind)?)?;
-            let key =
-                |prepared| self.site.key(statement.circuit_id(), prepared, || Ok(backend.clone()));
+            let key = |prepared| {
+                self.environment.key(statement.circuit_id(), prepared, || Ok(backend.clone()))
+            };
             let keys = [key(false)?, key(true)?];
             let circuits = (0..statement.partitions()).map(|k| statement.reference_circuit(k));
             let circuits = circuits.collect::<Result<_, _>>()?;
@@ -67,13 +68,13 @@ impl<'a> Sectors<'a> {
         })
     }
 
-    pub fn compare(&self, backend: &Arc<dyn Backend>, tally: &Tally) {
+    pub fn compare(&self, backend: &Arc<dyn Backend>, report: &Report) {
         let name =
             |kind, quotient| format!("{} sealed/{kind}/{quotient}", backend.info().kind.name());
         let cases =
             Kind::ALL.into_iter().flat_map(|kind| [(kind, 0, "usual"), (kind, 1, "prepared")]);
         let cases: Vec<_> =
-            cases.filter(|&(kind, _, quotient)| tally.wants(&name(kind, quotient))).collect();
+            cases.filter(|&(kind, _, quotient)| report.wants(&name(kind, quotient))).collect();
         // bellperson synthesises on one core, so the kinds run side by side. A failure here shows
         // again below.
         std::thread::scope(|scope| {
@@ -82,7 +83,7 @@ impl<'a> Sectors<'a> {
             threads.into_iter().for_each(|thread| drop(thread.join()));
         });
         for (kind, key, quotient) in cases {
-            tally.check(&name(kind, quotient), || {
+            report.check(&name(kind, quotient), || {
                 let Reference { statement, keys, proofs } = self.reference(kind, backend)?;
                 let witnesses =
                     (0..statement.partitions()).map(|k| statement.witness(k).map(Arc::new));
@@ -92,7 +93,7 @@ impl<'a> Sectors<'a> {
                 backend.evict(&keys[key]);
                 let ours = bytes(&ours?)?;
                 ensure!(ours == bytes(proofs)?, "the proof differs from bellperson's");
-                filecoin_api::verify(&self.site.store(false), self.request(kind)?, &ours)
+                filecoin_api::verify(&self.environment.store(false), self.request(kind)?, &ours)
             });
         }
     }

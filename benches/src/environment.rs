@@ -19,7 +19,7 @@ use cuzk_pce::filecoin::{CircuitId, SectorSize};
 use cuzk_pce::{Throttle, Witness};
 
 #[derive(clap::Args)]
-pub struct Site {
+pub struct Environment {
     /// The directory of test keys; missing ones are made. Default: lab/ in the cache directory
     #[arg(long, value_name = "DIR")]
     params: Option<PathBuf>,
@@ -37,7 +37,7 @@ pub struct Site {
     ram: Option<Budget>,
 }
 
-impl Site {
+impl Environment {
     /// With `prepared`, keys use their prepared keys.
     pub fn config(&self, backend: BackendChoice, prepared: bool) -> Config {
         let mut config = Config::default();
@@ -114,7 +114,7 @@ pub fn prove(
 }
 
 /// Brings an error of the conformance suite's type into this program's.
-pub fn lift<T>(outcome: cuzk_gpu::testing::Outcome<T>) -> Result<T> {
+pub fn to_anyhow<T>(outcome: cuzk_gpu::testing::Outcome<T>) -> Result<T> {
     outcome.map_err(|error| anyhow!(error))
 }
 

@@ -8,14 +8,14 @@ use std::time::Instant;
 use anyhow::{Error, Result, anyhow, ensure};
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Report {
     filter: String,
     passed: AtomicUsize,
     failed: AtomicUsize,
     skipped: AtomicUsize,
 }
 
-impl Tally {
+impl Report {
     pub fn new(filter: &str) -> Self {
         Self { filter: filter.into(), ..Self::default() }
     }
@@ -62,8 +62,8 @@ impl Tally {
 #[test]
 fn a_failure_a_panic_or_an_empty_run_is_no_pass() {
     let verdict = |name, check: fn() -> Result<()>| {
-        let tally = Tally::new("wanted");
-        (tally.check(name, check), tally.verdict().is_ok())
+        let report = Report::new("wanted");
+        (report.check(name, check), report.verdict().is_ok())
     };
     assert_eq!(verdict("wanted", || Ok(())), (Some(true), true));
     assert_eq!(verdict("wanted", || Err(anyhow!("wrong"))), (Some(false), false));
