@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use cuzk_gpu::Backend;
-use cuzk_pce::filecoin::{CircuitId, ParamFile};
+use cuzk_pce::filecoin::{CircuitId, ParamFile, SectorSize};
 use reqwest::Url;
 use serde_json::json;
 
 use crate::config::{Config, Size};
 use crate::output::Output;
-use crate::params::{Downloader, GATEWAYS, Store};
+use crate::params::{Downloader, GATEWAYS, Origin, Preparation, Store, Survey, gains_by_preparing};
 use crate::prover::{Devices, advice};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,6 +34,8 @@ pub(super) enum Command {
         #[arg(value_parser = humantime::parse_duration)]
         retry_for: Duration,
     },
+    /// Show each key's state, without reading the keys through
+    List,
     /// Check keys against Filecoin's manifest and against their circuits
     Check {
         #[arg(value_name = "CIRCUIT", help = format!("{NAMES}; or srs [default: all present]"))]
@@ -127,6 +129,7 @@ pub(super) fn run(command: &Command, config: &Config, dir_named: bool, out: &Out
                 Ok(format!("{verb} {}", store.dir().display()))
             })
         }
+        Command::List => list(&store, out),
         Command::Check { items } if items.is_empty() => {
             let all = CircuitId::ALL.map(Item::Key).into_iter().chain([Item::Srs]);
             let is_there =
@@ -159,6 +162,48 @@ pub(super) fn run(command: &Command, config: &Config, dir_named: bool, out: &Out
             let size = Size(compiled.bytes() as u64);
             Ok(format!("{} rows, {size}, in {}", compiled.rows(), path.display()))
         }),
+    }
+}
+
+/// The keys that are there, and the missing ones of the same sector sizes.
+fn list(store: &Store, out: &Output) -> Result<()> {
+    let surveys = CircuitId::ALL.map(|circuit| (circuit, store.survey(circuit)));
+    let found = surveys.iter().filter(|(_, survey)| !matches!(survey, Survey::Missing));
+    let mut sizes: Vec<_> = found.map(|(circuit, _)| circuit.size).collect();
+    if sizes.is_empty() {
+        sizes.push(SectorSize::GiB32);
+    }
+    out.remark(format!("Keys in {}:", store.dir().display()));
+    for (circuit, survey) in surveys.iter().filter(|(circuit, _)| sizes.contains(&circuit.size)) {
+        let path = store.path(circuit.params_file());
+        let bytes = path.metadata().ok().map(|file| file.len());
+        let size = bytes.map_or(String::new(), |bytes| Size(bytes).to_string());
+        let mut json = json!(survey);
+        (json["circuit"], json["bytes"]) = (json!(circuit.to_string()), json!(bytes));
+        json["path"] = json!(path.to_string_lossy());
+        out.result(format!("{circuit:<13}{size:>10}  {}", describe(*circuit, survey)), json)?;
+    }
+    Ok(())
+}
+
+/// A key's state in words, with what to do about it.
+pub(super) fn describe(circuit: CircuitId, survey: &Survey) -> String {
+    let (origin, prepared) = match survey {
+        Survey::Missing => return format!("missing: `cuzk params fetch {circuit}` downloads it"),
+        Survey::Downloading => return "downloading".into(),
+        Survey::Damaged { fault } => return format!("unusable: {fault}"),
+        Survey::Present { origin, prepared } => (origin, prepared),
+    };
+    let origin = match origin {
+        Origin::Verified => "Filecoin's",
+        Origin::Unverified => "Filecoin's, not yet hashed",
+        Origin::Test => "a test key",
+    };
+    match prepared {
+        Preparation::Present => format!("{origin}; prepared"),
+        Preparation::Unfinished => format!("{origin}; partly prepared"),
+        Preparation::Absent if gains_by_preparing(circuit) => format!("{origin}; not prepared"),
+        Preparation::Absent => origin.into(),
     }
 }
 

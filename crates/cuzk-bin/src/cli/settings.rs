@@ -11,7 +11,7 @@ use crate::logging::Log;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub(super) struct Common {
-    /// The configuration file [default: /data/zk/cuzk.toml, if it exists]
+    /// The configuration file [default: /data/zk/cuzk.toml or else /etc/cuzk/cuzk.toml, if there]
     #[arg(short, long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The directory of the parameter files

@@ -14,8 +14,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 pub use values::{Address, Budget, Named, Network, Period, Size, StatusAddress};
 
-/// The file that is read when none is named, if it exists.
-pub const DEFAULT_PATH: &str = "/data/zk/cuzk.toml";
+/// With no file named, the first of these that exists is read: that of Curio's daemon, then that
+/// of the systemd unit.
+pub const DEFAULT_PATHS: [&str; 2] = ["/data/zk/cuzk.toml", "/etc/cuzk/cuzk.toml"];
 
 /// A key of Curio's daemon that means nothing here.
 type Unused = Option<IgnoredAny>;
@@ -41,6 +42,9 @@ pub struct Config {
     /// The log.
     pub logging: Logging,
     scheduler: Scheduler,
+    /// The file that this was read from.
+    #[serde(skip)]
+    pub path: Option<PathBuf>,
 }
 
 /// `[daemon]`
@@ -226,15 +230,16 @@ pub struct Logging {
 }
 
 impl Config {
-    /// Reads the named file, which must exist; or else [`DEFAULT_PATH`], which need not.
+    /// Reads the named file, which must exist; or else one of [`DEFAULT_PATHS`], which need not.
     pub fn load(named: Option<&Path>) -> Result<Self> {
-        let Some(path) = named.or(Some(Path::new(DEFAULT_PATH)).filter(|path| path.exists()))
-        else {
+        let default = || DEFAULT_PATHS.into_iter().map(Path::new).find(|path| path.exists());
+        let Some(path) = named.or_else(default) else {
             return Ok(Self::default());
         };
         let text = std::fs::read_to_string(path);
         let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(&text).with_context(|| path.display().to_string())
+        let config = Self::parse(&text).with_context(|| path.display().to_string())?;
+        Ok(Self { path: Some(path.into()), ..config })
     }
 
     /// Parses a file's text. The error gives the line and the column.

@@ -55,7 +55,7 @@ impl Digests {
     }
 
     /// The digest of the file, if it was taken since the file last changed.
-    fn remembered(&self, path: &Path) -> Option<String> {
+    pub fn remembered(&self, path: &Path) -> Option<String> {
         let text = fs::read_to_string(self.record_path(path).ok()?).ok()?;
         let digest = text.lines().nth(2)?;
         (text == record(&Stamp::of(path).ok()?, digest)).then(|| digest.to_owned())

@@ -1,17 +1,15 @@
 //! Fetching Filecoin's files, beside Lotus and Curio, which fetch into the same directory.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use cuzk_pce::filecoin::{CircuitId, ParamFile};
-use rustix::process::{Flock, FlockType, fcntl_getlk};
 use tracing::warn;
 
-use super::download::{Downloader, Expected, aria2_path, partial_path};
+use super::download::{Downloader, Expected, aria2_path};
+use super::survey::miner_is_fetching;
 use super::{Stamp, Store};
 use crate::files;
 
@@ -94,39 +92,4 @@ impl Store {
         }
         Ok(is_right)
     }
-
-    /// Whether cuzk, Curio or Lotus has begun to download one of the circuit's files, and has not
-    /// finished.
-    pub fn is_downloading(&self, circuit: CircuitId) -> bool {
-        let is_locked =
-            |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        // The bytes of a point in each list of the file, as in `docs/formats.md`.
-        let lists = [96, 96, 96, 96, 96, 192];
-        [(circuit.vk_file(), &lists[..1]), (circuit.params_file(), &lists)].iter().any(
-            |&(file, lists)| {
-                let path = self.path(file);
-                aria2_path(&path).exists()
-                    || File::open(partial_path(&path)).is_ok_and(is_locked)
-                    || miner_is_fetching(&path) && ends_early(&path, lists)
-            },
-        )
-    }
-}
-
-/// Lotus and Curio hold a POSIX lock on `fetch.lock` while they download into its directory.
-fn miner_is_fetching(path: &Path) -> bool {
-    let holder = |lock| fcntl_getlk(lock, &Flock::from(FlockType::WriteLock)).ok()?;
-    File::open(path.with_file_name("fetch.lock")).ok().and_then(holder).is_some()
-}
-
-/// Whether a key's file is there, and is shorter than the counts in it say.
-fn ends_early(path: &Path, point_bytes: &[u64]) -> bool {
-    const FIXED_POINTS_BYTES: u64 = 3 * 96 + 3 * 192;
-    let Ok(file) = File::open(path) else { return false };
-    let end = point_bytes.iter().try_fold(FIXED_POINTS_BYTES, |offset, point| {
-        let mut count = [0; 4];
-        file.read_exact_at(&mut count, offset).ok()?;
-        Some(offset + 4 + point * u64::from(u32::from_be_bytes(count)))
-    });
-    end.is_none_or(|end| file.read_exact_at(&mut [0], end - 1).is_err())
 }

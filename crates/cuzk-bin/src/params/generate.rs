@@ -7,11 +7,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cuzk_gpu::prepare::prepare;
 use cuzk_gpu::{Backend, setup};
-use cuzk_pce::filecoin::{CircuitId, ParamFile, Srs};
+use cuzk_pce::filecoin::{CircuitId, Kind, ParamFile, Srs};
 use rand::rngs::OsRng;
 
 use super::{DEFAULT_DIRS, Store, dir_from_environment};
 use crate::files;
+
+/// Whether a prepared key saves enough to be worth its disk space. A PoSt's witness is dense, so
+/// its sparse quotient is hardly smaller than the usual one.
+pub(crate) fn gains_by_preparing(circuit: CircuitId) -> bool {
+    matches!(circuit.kind, Kind::PoRep | Kind::Snap)
+}
 
 impl Store {
     /// Creates the directory for test files. Filecoin's own is refused, since other programs

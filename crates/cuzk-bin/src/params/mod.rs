@@ -4,6 +4,7 @@ mod digest;
 mod download;
 mod fetch;
 mod generate;
+mod survey;
 
 use std::fs::File;
 use std::io::Read;
@@ -23,6 +24,8 @@ pub(crate) use digest::Stamp;
 pub use digest::digest;
 pub use download::{Downloader, Expected};
 pub(crate) use fetch::GATEWAYS;
+pub(crate) use generate::gains_by_preparing;
+pub(crate) use survey::{Origin, Preparation, Survey};
 use tracing::{info, warn};
 
 use self::digest::Digests;

@@ -98,6 +98,22 @@ fn another_circuits_file_in_the_cache_is_replaced() {
 }
 
 #[test]
+fn the_list_gives_each_keys_state() {
+    let home = Home::with(&[WINDOW, WINNING]);
+    let states = || {
+        let lines = home.run("params list --json").unwrap();
+        let rows = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        rows.map(|row| row["state"].as_str().unwrap().to_owned()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(states(), "missing missing present present");
+    fs::write(home.key_path(WINNING).with_extension("prepared"), "").unwrap();
+    assert_says(&home.run("params list").unwrap(), "a test key; prepared");
+    home.replace_key(WINDOW, |bytes| bytes[..bytes.len() - 1].to_vec());
+    fs::write(home.key_path(SNAP).with_added_extension("aria2"), "").unwrap();
+    assert_eq!(states(), "missing downloading damaged present");
+}
+
+#[test]
 fn the_benchmark_reports_each_measurement() {
     let home = Home::with(&[WINDOW]);
     let line = "bench wpost-2k --count 1 --singles 1 --grpc --reference --timeline=traces --json";
