@@ -1,10 +1,10 @@
 //! Filecoin's own verifiers, each call in a child process.
 
 use anyhow::{Result, ensure};
-use cuzk_bin::cli::verify_with_filecoin;
 use cuzk_bin::config::BackendChoice;
 use cuzk_bin::params::Store;
 use cuzk_bin::prover::{Prover, options};
+use cuzk_bin::reference::verify_with_filecoin;
 use cuzk_pce::filecoin::{ParamFile, Request, Statement};
 
 use crate::environment::Environment;

@@ -17,6 +17,8 @@ pub mod params;
 pub mod progress;
 pub mod proto;
 pub mod prover;
+pub mod reference;
+mod route;
 mod timeline_svg;
 
 pub use bench::median;

@@ -16,7 +16,8 @@ use rustix::fs::{Advice, fadvise};
 use serde_json::json;
 
 use self::session::{Session, Target};
-use crate::cli::{Data, verify_with_filecoin};
+use crate::input::Data;
+use crate::reference::verify_with_filecoin;
 use crate::client::{Client, Credentials};
 use crate::config::{Config, Size};
 use crate::output::Output;

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::memory::PeakMemory;
 use super::stages::Stages;
 use super::{Bench, median};
-use crate::cli::Data;
+use crate::input::Data;
 use crate::client::{Client, Credentials};
 use crate::config::{Address, Size};
 use crate::daemon::Sockets;

@@ -1,17 +1,18 @@
 //! `cuzk demo`
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cuzk_pce::filecoin::{self, CircuitId, Kind, SectorSize, Statement};
+use cuzk_pce::filecoin::{self, CircuitId, Kind, SectorSize};
 use serde_json::json;
 
 use super::prove::prove_with_bar;
-use super::verify_with_filecoin;
 use crate::config::{BackendChoice, Config};
 use crate::output::Output;
 use crate::params::Store;
-use crate::prover::{Devices, Prover};
+use crate::prover::Devices;
+use crate::reference::verify_with_filecoin;
+use crate::route::Route;
 use crate::{files, input};
 
 const CIRCUIT: CircuitId = CircuitId { kind: Kind::PoRep, size: SectorSize::KiB2 };
@@ -26,6 +27,7 @@ pub(super) async fn run(config: &Config, out: &Output) -> Result<()> {
 
     let bar = out.progress.spinner("sealing a sector");
     let request = filecoin::seal(tempfile::tempdir()?.path(), rand::random())?.porep;
+    let request = input::shared(request);
     drop(bar);
     step("seal", "sealed a 2 KiB sector with Filecoin's library".into())?;
 
@@ -42,9 +44,10 @@ pub(super) async fn run(config: &Config, out: &Output) -> Result<()> {
     let verb = if made { "made a" } else { "found the" };
     step("key", format!("{verb} test key (1.1 GB) in {}", store.dir().display()))?;
 
-    let prover = Prover::start(&config, store.clone(), &[CIRCUIT], true).await?;
-    let proof = prove_with_bar(&prover, Statement::decode(&request)?, "the sector", out).await?;
-    let devices = prover.engine().snapshot().devices.into_iter().map(|device| device.info.name);
+    let route = Route::here(&config, out.progress.clone());
+    let proof = prove_with_bar(&route, &request, "the sector", Duration::ZERO, out).await?;
+    let devices = route.prover().into_iter().flat_map(|it| it.engine().snapshot().devices);
+    let devices = devices.map(|device| device.info.name);
     step("prove", format!("proved it on {}", devices.collect::<Vec<_>>().join(", ")))?;
 
     verify_with_filecoin(store.dir(), &request, &proof)?;

@@ -14,8 +14,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-pub(crate) use sample::Data;
-pub use verify::verify_with_filecoin;
 
 use self::settings::{Common, Serve};
 use crate::output::Output;

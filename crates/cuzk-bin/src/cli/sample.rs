@@ -6,27 +6,8 @@ use anyhow::Result;
 use cuzk_pce::filecoin::{self, CircuitId};
 use serde_json::json;
 
-use crate::input;
+use crate::input::{self, Data};
 use crate::output::Output;
-
-/// What a sampled sector holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Data {
-    /// Random data, as a sector with deals
-    Real,
-    /// Zeros, as a committed-capacity sector
-    Empty,
-}
-
-impl From<Data> for filecoin::Data {
-    fn from(data: Data) -> Self {
-        match data {
-            Data::Real => Self::Real,
-            Data::Empty => Self::Empty,
-        }
-    }
-}
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {

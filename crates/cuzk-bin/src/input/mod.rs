@@ -1,149 +1,122 @@
-//! Requests as files and flags, in the forms that `lotus-bench` and `cuzk-bench` use.
+//! Requests and proofs in the forms that Lotus, Damocles and Curio write.
+//!
+//! The command line and both miners' front ends read through this module. It only unwraps: the
+//! vanilla proofs inside are checked by [`Statement::decode`](cuzk_pce::filecoin::Statement).
 
-use std::path::{Path, PathBuf};
+mod envelope;
+mod flags;
+pub mod values;
 
-use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use cuzk_pce::filecoin::{Kind, Request};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use cuzk_pce::filecoin::{self, Fault, Kind, Request};
+pub(crate) use envelope::{Base64, Envelope, SectorId, snap_request};
+pub use flags::write;
+pub(crate) use flags::{Data, RequestFlags, name, read_file};
+use serde::Deserialize;
 
-use crate::files;
-
-/// 32 bytes, spelt in hex.
-#[derive(Clone, Copy, Debug)]
-struct Hex([u8; 32]);
-
-fn parse_hex(text: &str) -> Result<Hex, String> {
-    let digits = text.trim().trim_start_matches("0x");
-    hex::FromHex::from_hex(digits).map(Hex).map_err(|why| format!("expected 64 hex digits: {why}"))
+/// A request that has been read.
+#[derive(Debug)]
+pub struct Input {
+    /// What to prove.
+    pub request: Request<Bytes>,
+    /// If not, the request has [`Request::DEFAULT_MINER`].
+    names_miner: bool,
 }
 
-/// The parts of a request that its file does not hold.
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Request")]
-pub(crate) struct RequestFlags {
-    /// porep, snap, wpost or winning
-    #[arg(long = "type", value_name = "KIND", default_value = "porep")]
-    kind: Kind,
-    /// The miner's actor id, such as 1000 or f01000
-    #[arg(long, value_name = "ID", default_value_t = Request::DEFAULT_MINER, value_parser = miner)]
-    miner_id: u64,
-    /// PoRep: the sector's number [default: the file's]
-    #[arg(long, value_name = "N")]
-    sector_num: Option<u64>,
-    /// Filecoin's number for the proof type; 0 infers it from the proofs
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    registered_proof: u64,
-    /// PoSt: the challenge's randomness
-    #[arg(long, value_name = "HEX", value_parser = parse_hex)]
-    #[arg(required_if_eq_any = [("kind", "wpost"), ("kind", "winning")])]
-    randomness: Option<Hex>,
-    /// WindowPoSt: the partition's index
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    partition: u32,
-    /// SnapDeals: the sector key's commitment
-    #[arg(long, value_name = "HEX", value_parser = parse_hex, required_if_eq("kind", "snap"))]
-    comm_r_old: Option<Hex>,
-    /// SnapDeals: the new replica's commitment
-    #[arg(long, value_name = "HEX", value_parser = parse_hex, required_if_eq("kind", "snap"))]
-    comm_r_new: Option<Hex>,
-    /// SnapDeals: the new data's commitment
-    #[arg(long, value_name = "HEX", value_parser = parse_hex, required_if_eq("kind", "snap"))]
-    comm_d_new: Option<Hex>,
+/// What one file holds.
+#[derive(Debug)]
+pub enum Contents {
+    /// A JSON object: a whole request.
+    Envelope(Box<Input>),
+    /// A JSON array of vanilla proofs in base64.
+    List(Vec<Bytes>),
+    /// Not text, and so at best one raw vanilla proof.
+    Binary(Bytes),
 }
 
-fn miner(text: &str) -> Result<u64, String> {
-    let number = text.strip_prefix("f0").or_else(|| text.strip_prefix("t0")).unwrap_or(text);
-    number
-        .parse()
-        .map_err(|_| "expected a number such as 1000, or an address such as f01000".into())
-}
-
-impl RequestFlags {
-    /// Splits `files` into requests: one for each `c1.json`, or one of all vanilla proofs.
-    pub fn group<'a>(&self, files: &'a [PathBuf]) -> impl Iterator<Item = &'a [PathBuf]> {
-        files.chunks(if self.kind == Kind::PoRep { 1 } else { files.len().max(1) })
+/// Tells what a file holds, and unwraps it.
+pub fn parse(contents: Bytes) -> Result<Contents> {
+    // A vanilla proof holds 8-byte lengths, and so runs of zeros that no text has.
+    if contents[..contents.len().min(1024)].array_windows().any(|run| run == &[0; 7]) {
+        return Ok(Contents::Binary(contents));
     }
-
-    /// The request that one [group](Self::group) of files makes.
-    pub fn read(&self, group: &[PathBuf]) -> Result<Request> {
-        let bytes = |value: Option<Hex>| value.map(|Hex(bytes)| bytes.to_vec()).unwrap_or_default();
-        let mut request = Request {
-            registered_proof: self.registered_proof,
-            miner_id: self.miner_id,
-            sector_number: self.sector_num,
-            randomness: bytes(self.randomness),
-            partition_index: self.partition,
-            comm_r_old: bytes(self.comm_r_old),
-            comm_r_new: bytes(self.comm_r_new),
-            comm_d_new: bytes(self.comm_d_new),
-            ..Request::new(self.kind)
-        };
-        for path in group {
-            let contents = files::read(path)?;
-            if self.kind == Kind::PoRep {
-                ensure!(
-                    !contents.trim_ascii_start().starts_with(b"[\""),
-                    "{} is a list of vanilla proofs: pass --type snap, wpost or winning",
-                    path.display()
-                );
-                request.vanilla_proof = contents;
-            } else {
-                let entries = vanilla_proofs(contents).with_context(|| path.display().to_string());
-                request.vanilla_proofs.extend(entries?);
-            }
+    let json = contents.slice_ref(without_mark(&contents)?);
+    match json.trim_ascii_start().first() {
+        None => bail!("it is empty"),
+        Some(b'{') => {
+            let envelope: Envelope<'_> =
+                from_json(&json).context("not valid JSON for a request")?;
+            Ok(Contents::Envelope(Box::new(envelope.open(&json)?)))
         }
-        Ok(request)
+        Some(b'[') => {
+            let entries: Vec<Base64> =
+                from_json(&json).context("expected a JSON array of base64 strings")?;
+            Ok(Contents::List(entries.into_iter().map(|entry| entry.0).collect()))
+        }
+        Some(_) => bail!(
+            "expected a JSON object such as a c1.json, a JSON array of vanilla proofs, or one raw \
+             vanilla proof; it starts with {:?}",
+            String::from_utf8_lossy(&json[..json.len().min(20)])
+        ),
     }
 }
 
-/// The entries of a JSON array of base64 strings; or the one entry that a binary file is.
-pub fn vanilla_proofs(contents: Vec<u8>) -> Result<Vec<Vec<u8>>> {
-    // An entry holds lengths of 8 bytes, and so zero bytes, which JSON cannot hold.
-    let text = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&contents);
-
-    if text.contains(&0) {
-        return Ok(vec![contents]);
+/// The same request, in buffers that its clones share.
+pub(crate) fn shared(request: Request) -> Request<Bytes> {
+    Request {
+        kind: request.kind,
+        registered_proof: request.registered_proof,
+        vanilla_proof: request.vanilla_proof.into(),
+        vanilla_proofs: request.vanilla_proofs.into_iter().map(Into::into).collect(),
+        miner_id: request.miner_id,
+        sector_number: request.sector_number,
+        randomness: request.randomness.into(),
+        partition_index: request.partition_index,
+        comm_r_old: request.comm_r_old.into(),
+        comm_r_new: request.comm_r_new.into(),
+        comm_d_new: request.comm_d_new.into(),
     }
-    let entries: Vec<String> = serde_json::from_slice(text)
-        .context("expected a JSON array of base64 strings, or one binary vanilla proof")?;
-    let decode = |(index, entry): (usize, &String)| {
-        BASE64_STANDARD.decode(entry).with_context(|| format!("entry {index} is not base64"))
-    };
-    entries.iter().enumerate().map(decode).collect()
 }
 
-/// Writes a request's file, and returns the flags that go with it.
-pub fn write(request: &Request, path: &Path) -> Result<Vec<String>> {
-    let mut flags = vec![("type", request.kind.to_string())];
-    if request.kind == Kind::PoRep {
-        files::write_atomically(path, &request.vanilla_proof)?;
-    } else {
-        let entries = request.vanilla_proofs.iter().map(|entry| BASE64_STANDARD.encode(entry));
-        files::write_atomically(path, &serde_json::to_vec(&entries.collect::<Vec<_>>())?)?;
-        flags.push(("registered-proof", request.registered_proof.to_string()));
-    }
-    flags.push(("miner-id", request.miner_id.to_string()));
-    flags.extend(request.sector_number.map(|number| ("sector-num", number.to_string())));
-    if request.partition_index != 0 {
-        flags.push(("partition", request.partition_index.to_string()));
-    }
-    let values = [
-        ("randomness", &request.randomness),
-        ("comm-r-old", &request.comm_r_old),
-        ("comm-r-new", &request.comm_r_new),
-        ("comm-d-new", &request.comm_d_new),
-    ];
-    let given = values.into_iter().filter(|(_, value)| !value.is_empty());
-    flags.extend(given.map(|(name, value)| (name, hex::encode(value))));
-    Ok(flags.into_iter().flat_map(|(name, value)| [format!("--{name}"), value]).collect())
+/// Parses JSON. An error quotes little of it, since one value can be megabytes long.
+pub(crate) fn from_json<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
+    serde_json::from_slice(json).map_err(|error| match error.to_string() {
+        message if message.len() <= 200 => anyhow!(message),
+        message => anyhow!("{message:.60}… at line {} column {}", error.line(), error.column()),
+    })
 }
 
-/// What messages call the request that a group of files makes.
-pub(crate) fn name(group: &[PathBuf]) -> String {
-    match group {
-        [] => String::new(),
-        [only] => only.display().to_string(),
-        [first, rest @ ..] => format!("{} and {} more", first.display(), rest.len()),
+/// Text without the byte order mark that Windows puts first.
+fn without_mark(text: &[u8]) -> Result<&[u8]> {
+    let is_utf16 = text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff");
+    ensure!(!is_utf16, "it is UTF-16 text: save it as UTF-8");
+    Ok(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+}
+
+impl Input {
+    /// The decoder's error; or, where a flag would supply what the file lacks, that flag's name.
+    pub(crate) fn explain(&self, error: filecoin::Error) -> anyhow::Error {
+        let is_identity = matches!(
+            &error,
+            filecoin::Error::BadRequest {
+                fault: Fault::ReplicaId { .. } | Fault::Missing("the sector number"),
+                ..
+            }
+        );
+        if self.request.kind != Kind::PoRep || !is_identity {
+            return error.into();
+        }
+        match (self.names_miner, self.request.sector_number) {
+            (true, Some(_)) => anyhow!("{error}; check --miner-id and --sector-num"),
+            (true, None) => anyhow!("the file does not name its sector: pass --sector-num"),
+            (false, Some(_)) => anyhow!(
+                "the file does not name its miner, and was not sealed for lotus-bench's default \
+                 one: pass --miner-id"
+            ),
+            (false, None) => anyhow!(
+                "the file names neither its miner nor its sector: pass --miner-id and --sector-num"
+            ),
+        }
     }
 }

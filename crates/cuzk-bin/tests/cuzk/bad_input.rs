@@ -114,6 +114,12 @@ fn the_command_names_each_fault_and_writes_nothing() {
     let home = Home::with(&[WINDOW]);
     for (request, cause) in faults() {
         let words = home.save("input", &request);
+        // The command names an empty file by itself, and masks the randomness.
+        let cause = match (cause, request.kind) {
+            ("missing", Kind::PoRep) => "empty",
+            ("out of range", Kind::WindowPost) => "check the randomness",
+            _ => cause,
+        };
         // The flags that SnapDeals needs are missed before its file is read.
         if request.kind != Kind::Snap || !request.comm_r_new.is_empty() {
             assert_says(&home.run(&format!("prove {words} --out proof")).unwrap_err(), cause);
