@@ -12,6 +12,7 @@ mod files;
 mod http;
 pub mod input;
 mod logging;
+pub mod miners;
 mod output;
 pub mod params;
 pub mod progress;

@@ -1,5 +1,6 @@
 //! `cuzk bench`: from request bytes to verified proofs, timed, on test keys and generated inputs.
 
+mod front_ends;
 mod memory;
 mod session;
 mod stages;
@@ -16,13 +17,13 @@ use rustix::fs::{Advice, fadvise};
 use serde_json::json;
 
 use self::session::{Session, Target};
-use crate::input::Data;
-use crate::reference::verify_with_filecoin;
 use crate::client::{Client, Credentials};
 use crate::config::{Config, Size};
+use crate::input::Data;
 use crate::output::Output;
 use crate::params::Store;
 use crate::prover::{Devices, Prover};
+use crate::reference::verify_with_filecoin;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -47,12 +48,15 @@ pub(crate) struct Args {
     /// Send the lone requests through gRPC too, to a server on the same engine
     #[arg(long)]
     grpc: bool,
+    /// Send the lone requests and the queue through `lotus-worker` and `processor` too
+    #[arg(long)]
+    front_ends: bool,
     /// Time N WinningPoSts under each circuit's load [default: 20]
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "20", value_parser = up_to(1000))]
     winning: Option<u16>,
     /// Put all circuits in one queue, --count requests of each, in place of a run for each
-    #[arg(long, conflicts_with_all = ["singles", "grpc", "winning", "remove_keys"])]
+    #[arg(long, conflicts_with_all = ["singles", "grpc", "front_ends", "winning", "remove_keys"])]
     mixed: bool,
     /// Have Filecoin's own verifier check each circuit's first proof
     #[arg(long)]
@@ -66,7 +70,7 @@ pub(crate) struct Args {
     remove_keys: bool,
     /// Measure the daemon at this address, with the keys that it has
     #[arg(long, value_name = "ADDRESS")]
-    #[arg(conflicts_with_all = ["prepared", "cold", "grpc", "timeline", "remove_keys"])]
+    #[arg(conflicts_with_all = ["prepared", "cold", "grpc", "front_ends", "timeline", "remove_keys"])]
     addr: Option<String>,
     #[command(flatten)]
     credentials: Credentials,
@@ -240,9 +244,12 @@ impl Bench<'_> {
         for (&data, mut lone) in args.data.iter().zip(&mut batches) {
             let queue = lone.split_off(singles);
             let direct = session.latency(circuit, data, &lone).await?;
-            session.sustained(circuit, data, queue).await?;
+            session.sustained(circuit, data, queue.clone()).await?;
             if let Some(direct) = direct.filter(|_| args.grpc) {
                 session.through_grpc(circuit, &lone, direct).await?;
+            }
+            if args.front_ends {
+                session.through_front_ends(circuit, (&lone, direct), &queue).await?;
             }
         }
         if let Some(probes) = batches.next() {

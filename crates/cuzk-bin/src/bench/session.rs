@@ -12,14 +12,15 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::front_ends::FrontEnd;
 use super::memory::PeakMemory;
 use super::stages::Stages;
 use super::{Bench, median};
-use crate::input::Data;
 use crate::client::{Client, Credentials};
 use crate::config::{Address, Size};
 use crate::daemon::Sockets;
 use crate::files;
+use crate::input::Data;
 use crate::prover::{Prover, Times, options};
 
 /// What is measured.
@@ -176,6 +177,66 @@ impl<'a> Session<'a> {
         self.report((circuit, &measure("sustained", data)), (began, count), text, json)
     }
 
+    /// Runs `work` with the address of the daemon's server, on a unix socket and on `prover`.
+    async fn serving<T>(
+        &self,
+        prover: &Arc<Prover>,
+        work: impl AsyncFnOnce(&str) -> Result<T>,
+    ) -> Result<T> {
+        let (dir, stop) = (tempfile::tempdir()?, CancellationToken::new());
+        let mut config = self.bench.config.clone();
+        config.daemon = Default::default();
+        // A request that is sent again must be proved again.
+        config.daemon.result_ttl.0 = Duration::ZERO;
+        (config.daemon.listen, config.tls) = (Address::Unix(dir.path().join("socket")), None);
+        let sockets = Sockets::open(&config)?;
+        let address = sockets.address().to_string();
+        let server = tokio::spawn(sockets.serve(prover.clone(), config, stop.clone()));
+        let outcome = work(&address).await?;
+        stop.cancel();
+        server.await??;
+        Ok(outcome)
+    }
+
+    /// The same requests through each miner's front end, and from there through the daemon's server.
+    pub async fn through_front_ends(
+        &self,
+        circuit: CircuitId,
+        (lone, direct): (&[Request], Option<f64>),
+        queue: &[Request],
+    ) -> Result<()> {
+        let Target::Library(prover) = &self.target else { return Ok(()) };
+        let measure = async |mut front_end: FrontEnd| {
+            let (name, mut all) = (front_end.name(), Vec::new());
+            for request in lone.chunks(1) {
+                all.push(front_end.time(circuit, request).await?);
+            }
+            if let Some(direct) = direct {
+                let (typical, added) = (median(&all), median(&all) - direct);
+                let text =
+                    format!("{typical:9.3} s  median of {all:.3?}; {added:+.3} s on the library");
+                let json = json!({ "seconds": typical, "all": all, "added": added });
+                self.bench.report(circuit, name, text, json)?;
+            }
+            if !queue.is_empty() {
+                let (began, count) = (Instant::now(), queue.len());
+                let wall = front_end.time(circuit, queue).await?;
+                let text = format!("{wall:9.3} s  for {count} proofs");
+                let json = json!({ "seconds": wall, "proofs": count });
+                self.report((circuit, &format!("{name}, queue")), (began, count), text, json)?;
+            }
+            anyhow::Ok(())
+        };
+        let both = async |address: &str| {
+            measure(FrontEnd::lotus(circuit, address).await?).await?;
+            match FrontEnd::damocles(circuit, address)? {
+                Some(processor) => measure(processor).await,
+                None => Ok(()),
+            }
+        };
+        self.serving(prover, both).await
+    }
+
     /// The same lone requests through the daemon's server, on a unix socket.
     pub async fn through_grpc(
         &self,
@@ -184,18 +245,11 @@ impl<'a> Session<'a> {
         direct: f64,
     ) -> Result<()> {
         let Target::Library(prover) = &self.target else { return Ok(()) };
-        let (dir, stop) = (tempfile::tempdir()?, CancellationToken::new());
-        let mut config = self.bench.config.clone();
-        config.daemon = Default::default();
-        (config.daemon.listen, config.tls) = (Address::Unix(dir.path().join("socket")), None);
-        let sockets = Sockets::open(&config)?;
-        let address = sockets.address().to_string();
-        let server = tokio::spawn(sockets.serve(prover.clone(), config, stop.clone()));
-        let daemon = Target::Daemon(Client::connect(&address, &Credentials::default()).await?);
-        let answers = daemon.one_by_one(lone).await?;
-        drop(daemon);
-        stop.cancel();
-        server.await??;
+        let send = async |address: &str| {
+            let daemon = Client::connect(address, &Credentials::default()).await?;
+            Target::Daemon(daemon).one_by_one(lone).await
+        };
+        let answers = self.serving(prover, send).await?;
 
         let all = seconds(&answers);
         let outside: Vec<_> = answers.iter().map(|it| it.seconds - it.times.total).collect();

@@ -16,6 +16,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::settings::{Common, Serve};
+use crate::miners::{damocles, lotus};
 use crate::output::Output;
 use crate::progress::Progress;
 use crate::{bench, daemon};
@@ -42,6 +43,10 @@ enum Command {
     Verify(verify::Args),
     /// Run the daemon that Curio calls
     Serve(Serve),
+    /// Prove for a lotus-miner, as one of its workers
+    LotusWorker(lotus::Args),
+    /// Prove for Damocles, as one of its external processors
+    Processor(damocles::Args),
     /// Download, check, prepare or make keys
     #[command(subcommand)]
     Params(params::Command),
@@ -82,7 +87,11 @@ fn run(Cli { command, serve, common }: Cli) -> Result<()> {
     if let Some(Command::Serve(serve)) = &command {
         serve.apply(&mut config);
     }
-    let log = common.start_log(&config, matches!(command, None | Some(Command::Serve(_))))?;
+    let is_service = matches!(
+        command,
+        None | Some(Command::Serve(_) | Command::LotusWorker(_) | Command::Processor(_))
+    );
+    let log = common.start_log(&config, is_service)?;
     let out = Output { json: common.json, progress: Progress::shown() };
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
@@ -91,6 +100,8 @@ fn run(Cli { command, serve, common }: Cli) -> Result<()> {
                 config.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
                 daemon::run(config, log).await
             }
+            Some(Command::LotusWorker(args)) => lotus::run(&args, &config).await,
+            Some(Command::Processor(args)) => damocles::run(&args, &config).await,
             Some(Command::Demo) => demo::run(&common.for_trials(config), &out).await,
             Some(Command::Prove(args)) => prove::run(&args, &config, &out).await,
             Some(Command::Verify(args)) => verify::run(&args, &config, &out),

@@ -25,7 +25,9 @@ fn a_new_key_proves_a_sample_that_both_verifiers_accept() {
         &home.run(&format!("verify {other} --proof proof")).unwrap_err(),
         "does not verify",
     );
-    assert_says(&home.run(&format!("verify {input} --proof other")).unwrap_err(), "expected 192");
+    assert_says(&home.run(&format!("verify {input} --proof other")).unwrap_err(), "raw bytes");
+    let short = format!("verify {input} --proof {}", "ab".repeat(191));
+    assert_says(&home.run(&short).unwrap_err(), "expected 192");
     assert_says(&home.run("prove input").unwrap_err(), "pass --type");
     assert_says(&home.run(&format!("prove {input} --out input")).unwrap_err(), "overwrite");
     assert_says(&home.run(&format!("prove {input} --out no/proof")).unwrap_err(), "does not exist");
@@ -116,11 +118,12 @@ fn the_list_gives_each_keys_state() {
 #[test]
 fn the_benchmark_reports_each_measurement() {
     let home = Home::with(&[WINDOW]);
-    let line = "bench wpost-2k --count 1 --singles 1 --grpc --reference --timeline=traces --json";
+    let line = "bench wpost-2k --count 1 --singles 1 --grpc --front-ends --reference --timeline=traces --json";
     let lines = home.run(line).unwrap();
     let rows: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let measures: Vec<_> = rows.iter().map(|row| row["measure"].as_str().unwrap()).collect();
-    let expected = "first proof, setting, reference, latency, sustained, through gRPC, peak RSS";
+    let expected = "first proof, setting, reference, latency, sustained, through gRPC, \
+                    lotus-worker, lotus-worker, queue, peak RSS";
     assert_eq!(measures.join(", "), expected);
     assert!(rows[4]["stages"]["busy"][0].as_f64().is_some_and(|busy| busy > 0.0 && busy <= 1.0));
     assert_says(&fs::read_to_string(home.path("traces/wpost-2k-sustained.svg")).unwrap(), "busy");

@@ -6,10 +6,13 @@
 mod bad_input;
 mod commands;
 mod config;
+mod damocles;
 mod external;
 mod fetch;
+mod input;
 mod jobs;
 mod lifecycle;
+mod lotus;
 mod methods;
 mod slow;
 mod sockets;
