@@ -82,8 +82,7 @@ pub(super) fn run(args: &Args, report: &Report) -> Result<()> {
             let engine = Engine::new(backends.clone(), Config { self_test: false, ..config })?;
             let options = options(id.kind, "ablation", 0);
             engine.preload(&key, &options.kind, Keep::Cached)?;
-            let job =
-                || Resized(Job { statement: statement.clone(), key: key.clone() }, partitions);
+            let job = || Resized(Job::new(statement.clone(), key.clone()), partitions);
             let start = Instant::now();
             let handles: Vec<_> =
                 (0..jobs).map(|_| engine.submit(job(), options.clone())).collect();

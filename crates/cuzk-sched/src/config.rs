@@ -6,7 +6,7 @@ use std::time::Duration;
 use cuzk_gpu::backend::{MAX_GROUP, Tuning};
 use cuzk_pce::Throttle;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// How an [`Engine`](crate::Engine) works. The defaults suit the machine, and are the fast ones.
 #[derive(Clone, Debug)]
@@ -41,14 +41,18 @@ pub struct Config {
     pub pinned: u64,
     /// The host memory that only urgent work may use; at most an eighth of the budget is kept.
     pub urgent_ram: u64,
+    /// A GPU that has had no work for this long gives memory back to other programs.
+    pub shrink_after: Option<Duration>,
+    /// A key that has had no work for this long is evicted, unless it was preloaded.
+    pub evict_after: Option<Duration>,
     /// Devices, by index, that take only these [kinds](crate::Options::kind) of job.
     pub reserved_devices: BTreeMap<usize, Vec<String>>,
     /// How often a partition is tried before its job fails.
     pub max_attempts: u32,
     /// A device that fails this many jobs within an hour is set aside.
     pub max_faults: usize,
-    /// A GPU that computes for this long with no sign of life is set aside. Outside the interlock,
-    /// where it may be waiting for a disk, it gets ten times as long.
+    /// A GPU that holds its interlock for this long with no sign of life is set aside. A call
+    /// outside the interlock, such as an upload or a reset, gets ten times as long.
     pub hang_timeout: Duration,
     /// Test each device before its first job, and after each reset.
     pub self_test: bool,
@@ -77,6 +81,8 @@ impl Default for Config {
             ram_limit: None,
             pinned: 0,
             urgent_ram: 1 << 30,
+            shrink_after: Some(Duration::from_secs(30)),
+            evict_after: Some(Duration::from_secs(300)),
             reserved_devices: BTreeMap::new(),
             max_attempts: 3,
             max_faults: 3,

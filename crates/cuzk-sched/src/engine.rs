@@ -4,44 +4,53 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
-use cuzk_gpu::backend::Keep;
+use cuzk_gpu::backend::{Keep, KeyWork};
 use cuzk_gpu::{Backend, ProvingKey};
 
-use crate::error::contain;
-use crate::state::{Admitted, Fit, Preload, Rank, State, Submission};
+use crate::background::Background;
+use crate::config::Config;
+use crate::error::{Error, MAX_PARTITIONS, Result, contain};
+use crate::handle::{Charge, Handle, Loading, Ticket};
+use crate::job::{Class, Job, Options, Proved};
+use crate::ram::ram_budget;
+use crate::rank::Rank;
+use crate::state::State;
+use crate::state::job::{Admitted, Submission};
+use crate::state::ledger::KeyNeeds;
+use crate::state::task::{ChargeRequest, Preload};
+use crate::status::Snapshot;
+use crate::timeline::Timeline;
 use crate::work::Shared;
-use crate::{Config, Error, Handle, Job, Options, Proved, Result, Snapshot, Ticket, Timeline};
-
-/// The most partitions that one job may have.
-pub const MAX_PARTITIONS: usize = 1 << 16;
 
 /// Takes jobs from any thread, and proves them on its devices.
 ///
 /// Dropping it cancels all jobs, and waits until no call is left in a working device.
 pub struct Engine {
     shared: Arc<Shared>,
-    next_id: AtomicU64,
-    _watchdog: crossbeam_channel::Sender<()>,
+    next_job: AtomicU64,
+    /// Numbers charges and background work.
+    next_other: AtomicU64,
+    _stops_the_clock: crossbeam_channel::Sender<()>,
 }
 
 impl Engine {
     /// Starts an engine. It takes jobs at once, while the devices run their self-tests.
     pub fn new(backends: Vec<Arc<dyn Backend>>, config: Config) -> Result<Self> {
         config.validate(backends.len())?;
-        let ram = crate::ram_budget(config.ram_limit)?;
+        let ram = ram_budget(config.ram_limit)?;
         if config.pinned > ram {
             return Err(Error::TooLarge { needed: config.pinned, budget: ram });
         }
-        let timeout = config.hang_timeout;
+        let hang_timeout = config.hang_timeout;
         let shared = Arc::new(Shared::new(backends, config, ram)?);
-        let (watchdog, stop) = crossbeam_channel::bounded(0);
-        let watched = Arc::downgrade(&shared);
+        let ((_stops_the_clock, stop), weak) =
+            (crossbeam_channel::bounded(0), Arc::downgrade(&shared));
         std::thread::Builder::new()
-            .name("cuzk-watchdog".into())
-            .spawn(move || crate::watchdog::watch(watched, timeout, stop))
+            .name("cuzk-clock".into())
+            .spawn(move || crate::clock::run(weak, hang_timeout, stop))
             .map_err(|error| Error::Start { reason: format!("no watchdog thread: {error}") })?;
         shared.update(|_| ());
-        Ok(Self { shared, next_id: AtomicU64::new(1), _watchdog: watchdog })
+        Ok(Self { shared, next_job: 1.into(), next_other: 1.into(), _stops_the_clock })
     }
 
     /// Queues a job without blocking, or refuses one that can never run.
@@ -62,51 +71,106 @@ impl Engine {
         done: impl FnOnce(Result<Proved>) + Send + 'static,
     ) -> Result<Ticket> {
         let submitted = Instant::now();
-        let describe = || (self.fit(job.key()), job.partitions(), job.witness_bytes());
-        let (fit, partitions, witness_bytes) = contain("admission", describe)?;
+        let describe = || (self.needs(job.key()), job.partitions(), job.witness_bytes());
+        let (needs, partitions, witness_bytes) = contain("admission", describe)?;
         if !(1..=MAX_PARTITIONS).contains(&partitions) {
             return Err(Error::Partitions { found: partitions });
         }
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let id = self.next_job.fetch_add(1, Ordering::Relaxed);
         let rank = Rank::new(options.class, options.priority, id);
         let answered = Arc::<AtomicBool>::default();
-        let (key, job, reply) = (fit.key.clone(), Box::new(job), Box::new(done));
-        let admitted = Arc::new(Admitted { rank, job, key, answered: answered.clone() });
+        let (key, job, reply) = (needs.key.clone(), Box::new(job), Box::new(done));
+        let admitted = Arc::new(Admitted {
+            rank,
+            label: options.label.as_str().into(),
+            job,
+            key,
+            answered: answered.clone(),
+        });
         let job =
-            Submission { admitted, options, fit, partitions, witness_bytes, submitted, reply };
-        self.shared.update(|state| state.admit(job))?;
+            Submission { admitted, options, needs, partitions, witness_bytes, submitted, reply };
+        self.shared.try_update(|state| state.admit(job))?;
         Ok(Ticket { shared: Arc::downgrade(&self.shared), rank, answered })
     }
 
     /// Loads `key` on each device that takes jobs of `kind`, and blocks until that is done. It
-    /// fails if no device could load it.
+    /// fails if no device could load it. The key then stays however long it is idle.
     ///
-    /// A [reserved](Keep::Reserved) key is never evicted to make room, is loaded again after a
+    /// A [reserved](Keep::Reserved) key is never evicted for other work, is loaded again after a
     /// reset, and lets its jobs run between two slices of a lower class's kernels.
     pub fn preload(&self, key: &Arc<ProvingKey>, kind: &str, keep: Keep) -> Result<()> {
-        let (reply, replies) = std::sync::mpsc::channel();
-        let preload =
-            Preload { fit: self.fit(key.clone()), kind: kind.into(), keep, device: 0, reply };
-        self.shared.update(|state| state.preload(preload))?;
-        replies.iter().reduce(Result::or).unwrap_or(Err(Error::Cancelled))
+        self.start_preload(key, kind, keep)?.wait_for_all()
+    }
+
+    /// Like [`preload`](Self::preload), without blocking.
+    pub fn start_preload(&self, key: &Arc<ProvingKey>, kind: &str, keep: Keep) -> Result<Loading> {
+        let (reply, outcomes) = std::sync::mpsc::channel();
+        let needs = contain("admission", || self.needs(key.clone()))?;
+        let (kind, not_before, reply) = (kind.into(), Instant::now(), Some(reply));
+        let preload = Preload { needs, kind, keep, device: 0, not_before, reply };
+        self.shared.try_update(|state| state.preload(preload))?;
+        Ok(Loading { outcomes })
+    }
+
+    /// Undoes a preload's hold on `key`, so that work may wait for its memory rather than be
+    /// refused. Call it before the key's successor is reserved.
+    pub fn demote(&self, key: &ProvingKey) {
+        self.shared.update(|state| state.demote(key.id()));
     }
 
     /// Frees all that the engine and its devices hold of `key`, and blocks until that is done.
     pub fn evict(&self, key: &Arc<ProvingKey>) -> Result<()> {
-        let id = key.id();
-        self.shared.update(|state| state.evict(id))?;
-        self.shared.wait_until(|state| !state.is_leaving(id));
+        self.start_eviction(key)?;
+        self.shared.wait_until(|state| !state.is_evicting(key.id()));
         Ok(())
+    }
+
+    /// Like [`evict`](Self::evict), without blocking.
+    pub fn start_eviction(&self, key: &ProvingKey) -> Result<()> {
+        self.shared.try_update(|state| state.evict(key.id()))
+    }
+
+    /// Asks for RAM from the budget, ahead of the partitions of `class`; or refuses what can never
+    /// fit. Unless it is refused or dropped first, `granted` is called once, as `done` is for
+    /// [`submit_with`](Self::submit_with).
+    ///
+    /// Jobs may wait for this RAM, so its holder must not wait for a job.
+    pub fn charge(
+        &self,
+        class: Class,
+        bytes: u64,
+        granted: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<Charge> {
+        let rank = Rank::new(class, 0, self.next_other.fetch_add(1, Ordering::Relaxed));
+        let request = ChargeRequest { bytes, granted: Box::new(granted) };
+        self.shared.try_update(|state| state.request_charge(rank, request))?;
+        Ok(Charge { shared: Arc::downgrade(&self.shared), rank })
+    }
+
+    /// Runs `work` on this thread, behind every class and with `ram` bytes of the budget.
+    ///
+    /// It starts once no job is queued and the RAM is free. Each call of the back end that it is
+    /// given waits until no job is queued. The calls fail with
+    /// [`Cancelled`](cuzk_gpu::Error::Cancelled) once a job needs that RAM, or the engine drains:
+    /// `work` should then return, and can be run again.
+    pub fn background<T>(&self, ram: u64, work: impl FnOnce(&dyn KeyWork) -> T) -> Result<T> {
+        let id = self.next_other.fetch_add(1, Ordering::Relaxed);
+        Ok(work(&Background::begin(&self.shared, id, ram)?))
     }
 
     /// The present state. It never waits for a device, not even a hung one.
     pub fn snapshot(&self) -> Snapshot {
-        let infos = self.backends().map(Backend::info).collect();
+        let infos = self.shared.backends().map(Backend::info).collect();
         let mut snapshot = self.shared.state.lock().snapshot(self.shared.recorder.uptime(), infos);
         for status in &mut snapshot.keys {
-            status.residency = self.backends().map(|b| b.residency(&status.key)).collect();
+            status.residency = self.shared.backends().map(|b| b.residency(&status.key)).collect();
         }
         snapshot
+    }
+
+    /// Fails, with the reasons, unless some device has passed its self-test and is not set aside.
+    pub fn check_devices(&self) -> Result<()> {
+        self.shared.state.lock().check_devices()
     }
 
     /// The latest [events](Config::timeline_events).
@@ -117,7 +181,13 @@ impl Engine {
     /// Has `report` called, with the reasons, when the last device is set aside, or at once if it
     /// has been. From then on every job fails, and only a new process can help.
     pub fn on_devices_lost(&self, report: impl FnOnce(String) + Send + 'static) {
-        self.shared.update(|state| state.on_devices_lost(Box::new(report)));
+        self.shared.update(|state| state.devices_lost.listen(report));
+    }
+
+    /// Like [`on_devices_lost`](Self::on_devices_lost), but also as soon as one device has an error
+    /// that only a new process can clear. The other devices then prove on.
+    pub fn on_restart_needed(&self, report: impl FnOnce(String) + Send + 'static) {
+        self.shared.update(|state| state.restart_needed.listen(report));
     }
 
     /// Refuses new jobs from now on, and blocks until all the others have had their answers.
@@ -126,18 +196,14 @@ impl Engine {
         self.shared.wait_until(State::is_drained);
     }
 
-    fn backends(&self) -> impl Iterator<Item = &dyn Backend> {
-        self.shared.devices.iter().map(|device| &*device.backend)
-    }
-
-    fn fit(&self, key: Arc<ProvingKey>) -> Fit {
-        Fit::new(key, self.backends())
+    fn needs(&self, key: Arc<ProvingKey>) -> KeyNeeds {
+        KeyNeeds::new(key, self.shared.backends())
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.shared.update(State::cancel_all);
+        self.shared.update(|state| state.stop(&Error::Cancelled));
         self.shared.wait_until(State::devices_are_idle);
     }
 }

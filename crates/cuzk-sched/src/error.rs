@@ -6,6 +6,12 @@ use std::sync::Arc;
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The most partitions that one job may have.
+pub const MAX_PARTITIONS: usize = 1 << 16;
+
+/// Why a [`Job`](crate::Job) could not give a witness or its public inputs.
+pub type InputError = Box<dyn std::error::Error + Send + Sync>;
+
 /// A refusal or a failure. Each message includes its cause.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -18,8 +24,8 @@ pub enum Error {
         /// The job's own error, or what the engine found.
         cause: Arc<dyn std::error::Error + Send + Sync>,
     },
-    /// A job must have from 1 to [`MAX_PARTITIONS`](crate::MAX_PARTITIONS) partitions.
-    #[error("a job has from 1 to {} partitions; this one has {found}", crate::MAX_PARTITIONS)]
+    /// A job must have from 1 to [`MAX_PARTITIONS`] partitions.
+    #[error("a job has from 1 to {MAX_PARTITIONS} partitions; this one has {found}")]
     Partitions {
         /// The count given.
         found: usize,
@@ -39,10 +45,10 @@ pub enum Error {
         attempts: u32,
     },
     /// Every attempt ended in a device's failure.
-    #[error("gave up after {attempts} attempts; the last, on device {device}: {cause}")]
+    #[error("gave up after {attempts} attempts; the last, on {device}: {cause}")]
     Device {
-        /// The last device's index.
-        device: usize,
+        /// The last device's name.
+        device: String,
         /// How often the work was tried.
         attempts: u32,
         /// The last failure.
@@ -91,7 +97,7 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn input(partition: usize, cause: impl Into<crate::InputError>) -> Self {
+    pub(crate) fn input(partition: usize, cause: impl Into<InputError>) -> Self {
         Self::Input { partition, cause: cause.into().into() }
     }
 }

@@ -1,4 +1,4 @@
-//! A caller's hold on a submitted job.
+//! What a caller holds while the engine works for it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
-use crate::state::Rank;
+use crate::error::{Error, Result};
+use crate::job::Proved;
+use crate::rank::Rank;
+use crate::status::JobStatus;
 use crate::work::Shared;
-use crate::{Error, JobStatus, Proved, Result};
 
 /// Watches or cancels a job. Dropping it cancels.
 #[must_use = "dropping a ticket cancels its job"]
@@ -72,5 +74,45 @@ impl Handle {
     /// The job's ticket.
     pub fn ticket(&self) -> &Ticket {
         &self.ticket
+    }
+}
+
+/// RAM that a caller has asked of the engine's budget. Dropping it returns the RAM, or withdraws
+/// the request.
+#[must_use = "dropping a charge returns its RAM"]
+pub struct Charge {
+    pub(crate) shared: Weak<Shared>,
+    pub(crate) rank: Rank,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        if let Some(shared) = self.shared.upgrade() {
+            shared.update(|state| state.end_charge(self.rank));
+        }
+    }
+}
+
+/// A key that devices have been asked to load. They go on if this is dropped.
+pub struct Loading {
+    /// One for each device.
+    pub(crate) outcomes: std::sync::mpsc::Receiver<Result<()>>,
+}
+
+impl Loading {
+    /// Blocks until one device has the key, or all have failed.
+    pub fn wait_for_one(self) -> Result<()> {
+        let mut outcome = Err(Error::Cancelled);
+        while outcome.is_err()
+            && let Ok(next) = self.outcomes.recv()
+        {
+            outcome = next;
+        }
+        outcome
+    }
+
+    /// Blocks until every device has the key or has failed. It fails if all have.
+    pub fn wait_for_all(self) -> Result<()> {
+        self.outcomes.iter().reduce(Result::or).unwrap_or(Err(Error::Cancelled))
     }
 }

@@ -1,47 +1,48 @@
-//! Whose turn it is to compute on a device.
+//! The lock that decides which worker computes on a device, with preemption by class.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cuzk_gpu::Error::Cancelled;
 use cuzk_gpu::backend::{Gate, Keep, Pause, TraceEvent};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 
-use crate::state::Rank;
-use crate::timeline::{Recorder, Track};
+use crate::rank::Rank;
+use crate::timeline::{Recorder, Source};
 
-/// One device's lock. It goes to the best rank that may run, and a holder lends it to a higher
-/// class at a pause.
+/// One device's lock. It goes to the best rank that may run, and at a pause its holder lends it to
+/// a higher class.
 #[derive(Default)]
 pub(crate) struct Interlock {
-    line: Mutex<Line>,
+    queue: Mutex<Queue>,
     changed: Condvar,
-    pulse: AtomicU64,
+    heartbeats: AtomicU64,
 }
 
-/// A worker's place in the line.
+/// A worker that wants the interlock. The least goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Claim {
-    pub rank: Rank,
-    pub worker: usize,
-    /// Its key has working memory of its own.
-    pub reserved: bool,
+struct Waiter {
+    rank: Rank,
+    worker: usize,
+    /// Whether it computes in the workspace of reserved keys, as its back end has said.
+    reserved: bool,
 }
 
 #[derive(Default)]
-struct Line {
+struct Queue {
     held: bool,
     closed: bool,
-    waiting: Vec<Claim>,
-    /// Holders that have lent their turn. Each is of a higher class than the one before it.
-    paused: Vec<(Claim, Pause)>,
+    waiting: Vec<Waiter>,
+    /// Holders that have been preempted. Each is of a higher class than the one before it.
+    paused: Vec<(Waiter, Pause)>,
 }
 
-impl Line {
-    /// The best waiter that may run while the holders in `paused` stand aside.
-    fn best_waiter(&self) -> Option<Claim> {
-        let may_run = |waiter: &Claim| {
+impl Queue {
+    /// The best waiter that may preempt all the holders in `paused`. One that paused between slices
+    /// still has data in its workspace, so only the other workspace is free.
+    fn best_waiter(&self) -> Option<Waiter> {
+        let may_run = |waiter: &Waiter| {
             self.paused.iter().all(|(holder, pause)| {
                 waiter.rank.class < holder.rank.class
                     && (*pause == Pause::Stage || waiter.reserved && !holder.reserved)
@@ -50,128 +51,156 @@ impl Line {
         self.waiting.iter().copied().filter(may_run).min()
     }
 
-    fn is_next(&self, claim: Claim) -> bool {
+    fn is_next(&self, waiter: Waiter) -> bool {
         let resumed = || self.paused.last().map(|(holder, _)| *holder);
-        !self.held && self.best_waiter().or_else(resumed) == Some(claim)
+        !self.held && self.best_waiter().or_else(resumed) == Some(waiter)
     }
 }
 
 impl Interlock {
-    /// While closed, every waiter and holder is called off.
+    /// While it is closed, every waiter and holder is cancelled.
     pub fn set_closed(&self, closed: bool) {
-        self.line.lock().closed = closed;
+        self.queue.lock().closed = closed;
         self.changed.notify_all();
     }
 
     /// Has the waiters look at their cancellation flags.
     pub fn wake(&self) {
-        let _line = self.line.lock();
+        let _queue = self.queue.lock();
         self.changed.notify_all();
     }
 
     pub fn is_held(&self) -> bool {
-        self.line.lock().held
+        self.queue.lock().held
+    }
+
+    pub fn is_awaited_by(&self, worker: usize) -> bool {
+        self.queue.lock().waiting.iter().any(|waiter| waiter.worker == worker)
     }
 
     /// A count that rises for as long as the device makes progress.
-    pub fn pulse(&self) -> u64 {
-        self.pulse.load(Ordering::Relaxed)
+    pub fn heartbeats(&self) -> u64 {
+        self.heartbeats.load(Ordering::Relaxed)
     }
 
     pub fn beat(&self) {
-        self.pulse.fetch_add(1, Ordering::Relaxed);
+        self.heartbeats.fetch_add(1, Ordering::Relaxed);
     }
 }
 
-/// A worker's [`Gate`]. Dropping it ends its turn, so a panic cannot keep the device.
-pub(crate) struct Turn<'a> {
-    pub interlock: &'a Interlock,
-    pub recorder: &'a Recorder,
-    pub device: usize,
-    pub claim: Claim,
-    pub cancelled: &'a AtomicBool,
-    pub preempt: bool,
-    /// When the present turn began.
-    pub since: Option<Instant>,
-    /// The turns that have ended.
-    pub held: Vec<Range<Instant>>,
+/// Where one call of a back end spent its time.
+#[derive(Default)]
+pub(crate) struct Usage {
+    /// Waiting for the interlock, in order.
+    pub waits: Vec<Range<Instant>>,
+    /// Holding it.
+    pub held: Duration,
+    /// Copying to the device while no kernel ran.
+    pub copies: Vec<Range<Instant>>,
 }
 
-impl Turn<'_> {
-    fn called_off(&self, line: &Line) -> bool {
-        line.closed || self.cancelled.load(Ordering::Relaxed)
+/// The [`Gate`] of one call. Dropping it releases the interlock, so a panic cannot keep the device.
+pub(crate) struct WorkerGate<'a> {
+    interlock: &'a Interlock,
+    recorder: &'a Recorder,
+    source: Source,
+    waiter: Waiter,
+    cancelled: &'a AtomicBool,
+    preempt: bool,
+    held_since: Option<Instant>,
+    pub usage: Usage,
+}
+
+impl<'a> WorkerGate<'a> {
+    pub fn new(
+        interlock: &'a Interlock,
+        (recorder, source): (&'a Recorder, Source),
+        (rank, worker): (Rank, usize),
+        cancelled: &'a AtomicBool,
+        preempt: bool,
+    ) -> Self {
+        let (waiter, usage) = (Waiter { rank, worker, reserved: false }, Usage::default());
+        Self { interlock, recorder, source, waiter, cancelled, preempt, held_since: None, usage }
     }
 
-    fn take(&mut self, line: &mut Line) {
-        line.held = true;
-        self.since = Some(Instant::now());
+    fn is_cancelled(&self, queue: &Queue) -> bool {
+        queue.closed || self.cancelled.load(Ordering::Relaxed)
+    }
+
+    fn take(&mut self, queue: &mut Queue) {
+        queue.held = true;
+        self.held_since = Some(Instant::now());
         self.interlock.beat();
     }
 
-    fn give_up(&mut self, line: &mut MutexGuard<Line>) {
-        if let Some(since) = self.since.take() {
-            self.held.push(since..Instant::now());
-            line.held = false;
+    fn give_up(&mut self, queue: &mut Queue) {
+        if let Some(since) = self.held_since.take() {
+            self.usage.held += since.elapsed();
+            queue.held = false;
             self.interlock.beat();
             self.interlock.changed.notify_all();
         }
     }
 }
 
-impl Gate for Turn<'_> {
-    fn acquire(&mut self, _: Keep) -> cuzk_gpu::Result<()> {
-        let (interlock, claim) = (self.interlock, self.claim);
-        let mut line = interlock.line.lock();
-        line.waiting.push(claim);
-        interlock
-            .changed
-            .wait_while(&mut line, |line| !self.called_off(line) && !line.is_next(claim));
-        line.waiting.retain(|waiter| *waiter != claim);
-        if self.called_off(&line) {
-            interlock.changed.notify_all();
+impl Gate for WorkerGate<'_> {
+    fn acquire(&mut self, keep: Keep) -> cuzk_gpu::Result<()> {
+        self.waiter.reserved = keep == Keep::Reserved;
+        let (Interlock { queue, changed, .. }, waiter) = (self.interlock, self.waiter);
+        let (start, mut queue) = (Instant::now(), queue.lock());
+        queue.waiting.push(waiter);
+        changed.wait_while(&mut queue, |queue| !self.is_cancelled(queue) && !queue.is_next(waiter));
+        queue.waiting.retain(|other| *other != waiter);
+        self.usage.waits.push(start..Instant::now());
+        if self.is_cancelled(&queue) {
+            changed.notify_all();
             return Err(Cancelled);
         }
-        self.take(&mut line);
+        self.take(&mut queue);
         Ok(())
     }
 
     fn release(&mut self) {
-        self.give_up(&mut self.interlock.line.lock());
+        self.give_up(&mut self.interlock.queue.lock());
     }
 
     fn should_pause(&mut self, pause: Pause) -> bool {
         self.interlock.beat();
-        let mut line = self.interlock.line.lock();
-        line.paused.push((self.claim, pause));
-        let wanted = self.preempt && line.best_waiter().is_some();
-        line.paused.pop();
-        wanted || self.called_off(&line)
+        let mut queue = self.interlock.queue.lock();
+        queue.paused.push((self.waiter, pause));
+        let is_wanted = self.preempt && queue.best_waiter().is_some();
+        queue.paused.pop();
+        is_wanted || self.is_cancelled(&queue)
     }
 
     fn pause(&mut self, pause: Pause) -> cuzk_gpu::Result<()> {
-        let (interlock, claim) = (self.interlock, self.claim);
-        let mut line = interlock.line.lock();
-        if self.preempt && !self.called_off(&line) {
-            line.paused.push((claim, pause));
-            self.give_up(&mut line);
-            // A holder that is cancelled meanwhile still comes back for its turn: it has working
-            // memory to hand in before the next one starts.
-            interlock.changed.wait_while(&mut line, |line| !line.closed && !line.is_next(claim));
-            line.paused.retain(|(holder, _)| *holder != claim);
-            if !line.held {
-                self.take(&mut line);
+        let (Interlock { queue, changed, .. }, waiter) = (self.interlock, self.waiter);
+        let (start, mut queue) = (Instant::now(), queue.lock());
+        if self.preempt && !self.is_cancelled(&queue) {
+            queue.paused.push((waiter, pause));
+            self.give_up(&mut queue);
+            // A holder that is cancelled meanwhile still waits for the interlock: it must leave
+            // its workspace before the next holder starts.
+            changed.wait_while(&mut queue, |queue| !queue.closed && !queue.is_next(waiter));
+            queue.paused.retain(|(holder, _)| *holder != waiter);
+            self.usage.waits.push(start..Instant::now());
+            if !queue.held {
+                self.take(&mut queue);
             }
         }
-        if self.called_off(&line) { Err(Cancelled) } else { Ok(()) }
+        if self.is_cancelled(&queue) { Err(Cancelled) } else { Ok(()) }
     }
 
-    fn record(&mut self, span: TraceEvent) {
+    fn record(&mut self, event: TraceEvent) {
         self.interlock.beat();
-        self.recorder.record(Track::Device(self.device), self.claim.rank.id, span);
+        if !event.computes {
+            self.usage.copies.push(event.start..event.start + event.duration);
+        }
+        self.recorder.record(self.source.clone(), event);
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for WorkerGate<'_> {
     fn drop(&mut self) {
         self.release();
     }
@@ -180,34 +209,34 @@ impl Drop for Turn<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Class::{self, Bulk, Deadline, Urgent};
+    use crate::job::Class::{self, Bulk, Deadline, Urgent};
 
-    fn claim(class: Class, reserved: bool) -> Claim {
-        Claim { rank: Rank::new(class, 0, 1), worker: 0, reserved }
+    fn waiter(class: Class, reserved: bool) -> Waiter {
+        Waiter { rank: Rank::new(class, 0, 1), worker: 0, reserved }
     }
 
-    fn next(paused: &[(Claim, Pause)], waiting: &[Claim]) -> Option<(Class, bool)> {
-        let line = Line { paused: paused.into(), waiting: waiting.into(), ..Line::default() };
-        line.best_waiter().map(|claim| (claim.rank.class, claim.reserved))
+    fn next(paused: &[(Waiter, Pause)], waiting: &[Waiter]) -> Option<(Class, bool)> {
+        let queue = Queue { paused: paused.into(), waiting: waiting.into(), ..Queue::default() };
+        queue.best_waiter().map(|waiter| (waiter.rank.class, waiter.reserved))
     }
 
     #[test]
     fn a_slice_goes_only_to_a_higher_class_with_memory_of_its_own() {
-        let bulk = [(claim(Bulk, false), Pause::Slice)];
-        assert_eq!(next(&bulk, &[claim(Urgent, false), claim(Bulk, true)]), None);
-        let both = [claim(Urgent, false), claim(Deadline, true)];
+        let bulk = [(waiter(Bulk, false), Pause::Slice)];
+        assert_eq!(next(&bulk, &[waiter(Urgent, false), waiter(Bulk, true)]), None);
+        let both = [waiter(Urgent, false), waiter(Deadline, true)];
         assert_eq!(next(&bulk, &both), Some((Deadline, true)));
-        let reserved = [(claim(Bulk, true), Pause::Slice)];
-        assert_eq!(next(&reserved, &[claim(Urgent, true)]), None);
+        let reserved = [(waiter(Bulk, true), Pause::Slice)];
+        assert_eq!(next(&reserved, &[waiter(Urgent, true)]), None);
     }
 
     #[test]
     fn a_stage_goes_to_any_higher_class_unless_a_slice_is_open_below() {
-        let stage = (claim(Deadline, true), Pause::Stage);
-        assert_eq!(next(&[stage], &[claim(Deadline, true), claim(Bulk, true)]), None);
-        assert_eq!(next(&[stage], &[claim(Urgent, false)]), Some((Urgent, false)));
-        let nested = [(claim(Bulk, false), Pause::Slice), stage];
-        assert_eq!(next(&nested, &[claim(Urgent, false)]), None);
-        assert_eq!(next(&nested, &[claim(Urgent, true)]), Some((Urgent, true)));
+        let stage = (waiter(Deadline, true), Pause::Stage);
+        assert_eq!(next(&[stage], &[waiter(Deadline, true), waiter(Bulk, true)]), None);
+        assert_eq!(next(&[stage], &[waiter(Urgent, false)]), Some((Urgent, false)));
+        let nested = [(waiter(Bulk, false), Pause::Slice), stage];
+        assert_eq!(next(&nested, &[waiter(Urgent, false)]), None);
+        assert_eq!(next(&nested, &[waiter(Urgent, true)]), Some((Urgent, true)));
     }
 }

@@ -9,8 +9,7 @@ use cuzk_gpu::groth16::Proof;
 use cuzk_pce::Witness;
 use serde::Serialize;
 
-/// Why a [`Job`] could not give a witness or its public inputs.
-pub type InputError = Box<dyn std::error::Error + Send + Sync>;
+use crate::error::InputError;
 
 /// One or more proofs under one key. Each is a *partition*.
 ///
@@ -35,6 +34,12 @@ pub trait Job: Send + Sync + 'static {
     fn witness_bytes(&self) -> u64 {
         let key = self.key();
         (key.circuit().aux_len() + key.circuit().input_len()) as u64 * 33
+    }
+
+    /// Whether the key's files have changed since it was opened. The engine asks when a retry has
+    /// verified after an invalid proof, and blames no device if they have.
+    fn key_changed(&self) -> bool {
+        false
     }
 }
 
@@ -81,7 +86,10 @@ pub struct Proved {
     pub timings: Timings,
 }
 
-/// For each stage, how long at least one of a job's partitions was in it. Stages overlap.
+/// A job's time, divided among stages that add up to `total`.
+///
+/// While its partitions are in different stages, the time goes to the first of `key_load`,
+/// `device`, `finish` and `synthesis` that applies.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Timings {
     /// From submission to the start of the first witness.
@@ -90,7 +98,9 @@ pub struct Timings {
     pub key_load: Duration,
     /// Making witnesses.
     pub synthesis: Duration,
-    /// Holding a device.
+    /// Waiting for a device after that, or for its memory.
+    pub wait: Duration,
+    /// Uploading to a device, and computing on it.
     pub device: Duration,
     /// Assembling and verifying proofs.
     pub finish: Duration,

@@ -53,6 +53,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod background;
+mod clock;
 mod config;
 mod engine;
 mod error;
@@ -61,18 +63,18 @@ mod interlock;
 mod job;
 mod pools;
 mod ram;
+mod rank;
 mod selftest;
 mod state;
 mod status;
 mod timeline;
-mod watchdog;
 mod work;
 
 pub use config::Config;
-pub use engine::{Engine, MAX_PARTITIONS};
-pub use error::{Error, Result};
-pub use handle::{Handle, Ticket};
-pub use job::{Class, InputError, Job, Options, Proved, Timings};
+pub use engine::Engine;
+pub use error::{Error, InputError, MAX_PARTITIONS, Result};
+pub use handle::{Charge, Handle, Loading, Ticket};
+pub use job::{Class, Job, Options, Proved, Timings};
 pub use ram::ram_budget;
 pub use status::{
     Counters, DeviceStatus, Health, JobStatus, KeyStatus, MemoryStatus, PartitionState,

@@ -3,7 +3,7 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The RAM budget in bytes: `limit`, or nine tenths of what the machine and every enclosing cgroup
 /// allow, whichever is lower. The last tenth is for memory that the engine does not count.

@@ -1,4 +1,4 @@
-//! A few milliseconds of sums with known answers, to catch a device that computes wrongly.
+//! A few milliseconds of MSMs and NTTs with known answers, to catch a device that computes wrongly.
 
 use blstrs::{G1Projective, G2Projective, Scalar};
 use cuzk_gpu::Backend;
@@ -12,20 +12,14 @@ const LOG_LEN: u32 = 10;
 const G1_POINTS: usize = 128;
 const G2_POINTS: usize = 16;
 
-/// Fails with what was wrong.
-pub(crate) fn self_test(backend: &dyn Backend) -> Result<(), String> {
+/// The name of the first result that is wrong, if one is.
+pub(crate) fn self_test(backend: &dyn Backend) -> cuzk_gpu::Result<Option<&'static str>> {
     let mut rng = StdRng::seed_from_u64(0);
     let scalars: Vec<Scalar> = (0..1 << LOG_LEN).map(|_| Scalar::random(&mut rng)).collect();
-    let verdict = |what: &str, right: cuzk_gpu::Result<bool>| match right {
-        Ok(true) => Ok(()),
-        Ok(false) => Err(format!("its self-test gave a wrong {what}")),
-        Err(error) => Err(format!("its self-test failed in the {what}: {error}")),
-    };
-    let g1 = msm::<G1Projective>(&scalars[..G1_POINTS], |bases, s| backend.msm_g1(bases, s));
-    verdict("G1 sum", g1)?;
-    let g2 = msm::<G2Projective>(&scalars[..G2_POINTS], |bases, s| backend.msm_g2(bases, s));
-    verdict("G2 sum", g2)?;
-    verdict("transform", ntt(&scalars, backend))
+    let g1 = msm::<G1Projective>(&scalars[..G1_POINTS], |bases, s| backend.msm_g1(bases, s))?;
+    let g2 = msm::<G2Projective>(&scalars[..G2_POINTS], |bases, s| backend.msm_g2(bases, s))?;
+    let results = [("G1 MSM", g1), ("G2 MSM", g2), ("NTT", ntt(&scalars, backend)?)];
+    Ok(results.into_iter().find(|(_, is_right)| !is_right).map(|(name, _)| name))
 }
 
 /// Over the bases `2^i·G` the sum is `G` times the scalars' polynomial at 2.

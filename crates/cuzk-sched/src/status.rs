@@ -8,7 +8,7 @@ use cuzk_gpu::ProvingKey;
 use cuzk_gpu::backend::{DeviceInfo, Residency};
 use serde::Serialize;
 
-use crate::{Class, Options};
+use crate::job::{Class, Options};
 
 /// What [`Engine::snapshot`](crate::Engine::snapshot) returns.
 #[derive(Clone)]
@@ -38,13 +38,13 @@ pub struct Snapshot {
 pub struct MemoryStatus {
     /// The budget.
     pub total: u64,
-    /// All that is spoken for.
+    /// All that has been granted.
     pub used: u64,
     /// What the back ends may pin.
     pub pinned: u64,
     /// Circuits, and keys in pageable memory.
     pub keys: u64,
-    /// Partitions under way.
+    /// Partitions under way, [charges](crate::Charge) and background work.
     pub partitions: u64,
 }
 
@@ -83,7 +83,7 @@ pub struct PartitionStatus {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PartitionState {
-    /// Waiting for threads, memory or room in the queue.
+    /// Waiting for threads, for RAM, or for the devices to catch up.
     #[default]
     Pending,
     /// Its witness is being made.
@@ -136,6 +136,8 @@ pub struct WorkerStatus {
     pub class: Class,
     /// How long it has had its present work; `None` when idle.
     pub busy: Option<Duration>,
+    /// Whether it waits for the interlock.
+    pub waiting: bool,
     /// The [id](JobStatus::id) of the job that it is proving.
     pub job: Option<u64>,
     /// The partitions of that job that it has.
@@ -149,7 +151,7 @@ pub struct KeyStatus {
     pub key: Arc<ProvingKey>,
     /// The kind of the work that brought it in.
     pub kind: String,
-    /// Whether it stays until evicted by name.
+    /// Whether a caller asked to reserve it, so that only a caller can evict it.
     pub reserved: bool,
     /// Whether work holds it now.
     pub in_use: bool,

@@ -201,8 +201,13 @@ impl Bench<'_> {
         if let Target::Library(prover) = &session.target {
             let devices = prover.engine().snapshot().devices.into_iter().map(|device| device.info);
             let devices: Vec<_> = devices.map(|it| format!("{} ({})", it.name, it.kind)).collect();
-            for key in prover.keys().iter().filter(|key| key.circuit == circuit) {
-                let (key, compiled) = (&key.proving, key.proving.circuit().bytes() as u64);
+            for key in prover
+                .circuits()
+                .into_iter()
+                .filter(|it| it.circuit == circuit)
+                .flat_map(|it| it.key)
+            {
+                let compiled = key.circuit().bytes() as u64;
                 let text = format!(
                     "{}; key {}, compiled circuit {}; {}",
                     devices.join(", "),

@@ -110,10 +110,9 @@ async fn serve(config: Config) -> Result<()> {
     let mut engine_config = config.clone();
     engine_config.memory.total_budget.0 = Some(budget - queued);
     let store = Store::new(&config.srs, Progress::hidden());
-    let wanted = upkeep::wanted_keys(&config, &store);
-    let prover = Arc::new(Prover::start(&engine_config, store, &wanted, false).await?);
+    let prover = Arc::new(Prover::start(&engine_config, store, &[], false).await?);
     info!(memory = %Size(budget), max_queued = %Size(queued), "started");
-    let _upkeep = upkeep::keys(&prover, &config);
+    prover.watch_keys(&config).await;
 
     let (stop, (lost, reason)) = (CancellationToken::new(), std::sync::mpsc::channel());
     prover.engine().on_devices_lost({

@@ -177,7 +177,10 @@ impl Report {
             queued_bytes: daemon.space.used(),
             queues,
             devices: now.devices.iter().map(device).collect(),
-            damaged_keys: daemon.prover.damaged_keys().iter().map(ToString::to_string).collect(),
+            damaged_keys: (daemon.prover.circuits().iter())
+                .filter(|it| it.state == crate::prover::KeyState::Damaged)
+                .map(|it| it.circuit.to_string())
+                .collect(),
         }
     }
 }
@@ -243,20 +246,21 @@ fn workers(now: &Snapshot) -> Vec<Worker> {
 
 fn allocations(daemon: &Daemon, now: &Snapshot) -> Allocations {
     let mut all = Allocations::default();
-    for key in daemon.prover.keys() {
-        let held = now.keys.iter().find(|held| std::sync::Arc::ptr_eq(&held.key, &key.proving));
+    for key in daemon.prover.circuits() {
+        let Some(proving) = &key.key else { continue };
+        let held = now.keys.iter().find(|held| std::sync::Arc::ptr_eq(&held.key, proving));
         let places = || held.into_iter().flat_map(|held| &held.residency);
         let entry = Allocation {
             circuit_id: key.circuit.to_string(),
-            bytes: key.proving.bytes(),
+            bytes: proving.bytes(),
             last_used_secs_ago: held.map_or(0.0, |held| held.idle.as_secs_f64()),
             evictable: held.is_none_or(|held| !held.reserved && !held.in_use),
             device_bytes: places().map(|place| place.device).sum(),
             host_bytes: places().map(|place| place.host).sum(),
-            jobs: key.jobs(),
-            prepared: key.proving.is_prepared(),
+            jobs: key.jobs,
+            prepared: proving.is_prepared(),
         };
-        let bytes = key.proving.circuit().bytes() as u64;
+        let bytes = proving.circuit().bytes() as u64;
         all.pce.push(Allocation { bytes, device_bytes: 0, host_bytes: bytes, ..entry.clone() });
         all.srs.push(entry);
     }

@@ -9,7 +9,7 @@ use cuzk_gpu::cpu::Cpu;
 use cuzk_gpu::cuda::{self, DriverKind, Limits};
 use tracing::{info, warn};
 
-use super::kind_name;
+use super::kind::kind_name;
 use crate::config::{BackendChoice, Config, Size};
 
 /// What a CUDA context and its staging buffers take, beside pinned keys.

@@ -1,79 +1,59 @@
 //! From request bytes to a verified proof.
 
-mod devices;
-mod keys;
+// Each module uses only those above it.
 mod kind;
-mod lane;
 mod proof;
+mod threads;
 mod verify;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+mod devices;
 
-use anyhow::{Context, Result, ensure};
-use cuzk_gpu::ProvingKey;
-use cuzk_gpu::backend::Keep;
-use cuzk_pce::filecoin::{CircuitId, Kind, Request, Statement};
-use cuzk_pce::{Scalar, Witness};
-use cuzk_sched::{Class, Engine, InputError, Options, PartitionState, Ticket};
-pub use devices::{Devices, ram_budget};
-pub(crate) use keys::advice;
-pub(crate) use kind::class;
-pub use kind::{kind_name, options};
+mod engines;
+
+mod keys;
+
+mod job;
+
+mod prove;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cuzk_pce::filecoin::CircuitId;
+use cuzk_sched::{Class, Engine, Error, Loading};
 use parking_lot::Mutex;
-pub use proof::{Proof, Times};
-use tokio::sync::oneshot;
-use tokio::task::spawn_blocking;
-use tracing::warn;
-pub use verify::verify;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
-use self::keys::{Key, Keys};
-use self::lane::Lane;
+pub use self::devices::{Devices, ram_budget};
+use self::engines::Engines;
+pub use self::job::Job;
+use self::keys::Keys;
+pub(crate) use self::keys::advice;
+pub use self::keys::{CircuitStatus, KeyState};
+pub(crate) use self::kind::class;
+pub use self::kind::{kind_name, options};
+pub use self::proof::{Proof, Times};
+use self::threads::{Pool, detached};
+pub use self::verify::verify;
 use crate::config::Config;
 use crate::params::Store;
 
-/// A partition whose witness is not begun this soon is checked on its own. The wait spares an
-/// idle prover from hashing anything twice.
-const CHECK_AFTER: Duration = Duration::from_millis(200);
-
-/// A decoded request with its key, as the engine takes it.
-pub struct Job {
-    /// What to prove.
-    pub statement: Arc<Statement>,
-    /// The key of its circuit.
-    pub key: Arc<ProvingKey>,
-}
-
-impl cuzk_sched::Job for Job {
-    fn key(&self) -> Arc<ProvingKey> {
-        self.key.clone()
-    }
-
-    fn partitions(&self) -> usize {
-        self.statement.partitions()
-    }
-
-    fn witness(&self, partition: usize) -> Result<Witness, InputError> {
-        Ok(self.statement.witness(partition)?)
-    }
-
-    fn public_inputs(&self, partition: usize) -> Result<Vec<Scalar>, InputError> {
-        Ok(self.statement.public_inputs(partition))
-    }
-
-    fn witness_bytes(&self) -> u64 {
-        self.statement.circuit_id().witness_bytes() as u64
-    }
-}
+/// How long [`Prover::watch_keys`] waits for the first look at the files.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
 
 /// An engine with its keys. Dropping the future of any of its calls cancels that call's work.
 pub struct Prover {
-    engine: Arc<Engine>,
+    /// Looks after the keys, until this is dropped.
+    watch: Mutex<JoinSet<()>>,
+    /// The circuits of `srs.preload`, once keys are watched.
+    required: Mutex<Vec<CircuitId>>,
+    paused: watch::Sender<bool>,
+    engines: Arc<Engines>,
     keys: Arc<Keys>,
-    lanes: Vec<Lane>,
-    /// The keys whose digests are wrong, with what was found.
-    damage: Mutex<BTreeMap<CircuitId, String>>,
+    /// By class.
+    pools: Vec<Pool>,
 }
 
 impl Prover {
@@ -86,207 +66,105 @@ impl Prover {
         expected: &[CircuitId],
         cpu_will_do: bool,
     ) -> Result<Self> {
-        let (keys, config) = (Keys::new(store), config.clone());
+        let (keys, config, mut opening) = (Keys::new(store), config.clone(), JoinSet::new());
         for &circuit in expected {
+            let keys = keys.clone();
             // A failure shows again when the key is needed.
-            tokio::spawn(keys.clone().get(circuit));
+            opening.spawn(async move { drop(keys.current(circuit).await) });
         }
-        let devices = spawn_blocking(move || Devices::open(&config, cpu_will_do)).await??;
-        let engine = Arc::new(Engine::new(devices.backends, devices.settings)?);
-        let lanes = Class::ALL.into_iter().map(Lane::new).collect::<Result<_>>()?;
-        Ok(Self { engine, keys, lanes, damage: Mutex::default() })
+        Self::assemble(detached(move || Devices::open(&config, cpu_will_do)).await?, keys, opening)
+    }
+
+    /// A prover on back ends that the caller has opened.
+    pub fn with_devices(devices: Devices, store: Store) -> Result<Self> {
+        Self::assemble(devices, Keys::new(store), JoinSet::new())
+    }
+
+    fn assemble(devices: Devices, keys: Arc<Keys>, tasks: JoinSet<()>) -> Result<Self> {
+        let engines = Arc::new(Engines::new(devices)?);
+        keys.attach(&engines);
+        let pools = Class::ALL.into_iter().map(Pool::new).collect::<Result<_>>()?;
+        let (required, paused) = Default::default();
+        Ok(Self { watch: tasks.into(), required, paused, engines, keys, pools })
     }
 
     /// The engine, for its state and its timeline.
     pub fn engine(&self) -> &Engine {
-        &self.engine
+        &self.engines.main
     }
 
     /// Where its keys come from.
     pub fn store(&self) -> &Store {
-        &self.keys.store
+        self.keys.store()
     }
 
-    pub(crate) fn keys(&self) -> Vec<Arc<Key>> {
-        self.keys.all()
-    }
-
-    /// Whether any job holds a key.
-    pub(crate) fn is_busy(&self) -> bool {
-        self.keys().iter().any(|key| key.jobs() > 0)
-    }
-
-    /// Notes what hashing found wrong with a key. The key stays in use, since every proof is
-    /// verified; the finding goes with each failure.
-    pub(crate) fn set_damage(&self, circuit: CircuitId, found: Option<String>) {
-        let mut damage = self.damage.lock();
-        damage.remove(&circuit);
-        damage.extend(found.map(|found| (circuit, found)));
-    }
-
-    pub(crate) fn damaged_keys(&self) -> Vec<CircuitId> {
-        self.damage.lock().keys().copied().collect()
-    }
-
-    fn lane(&self, kind: Kind) -> &Lane {
-        &self.lanes[class(kind) as usize]
-    }
-
-    /// Decodes, proves and verifies a request.
-    pub async fn prove<B>(&self, request: Request<B>, options: Options) -> Result<Proof>
-    where
-        B: AsRef<[u8]> + Send + Sync + 'static,
-    {
-        let began = Instant::now();
-        let statement =
-            self.lane(request.kind).run(move || Ok(Statement::decode(&request)?)).await?;
-        let decode = began.elapsed().as_secs_f64();
-        let mut proof = self.prove_decoded(Arc::new(statement), options).await?;
-        proof.times.decode = decode;
-        proof.times.total += decode;
-        Ok(proof)
-    }
-
-    /// Proves and verifies a request that is already decoded.
-    pub async fn prove_decoded(
-        &self,
-        statement: Arc<Statement>,
-        options: Options,
-    ) -> Result<Proof> {
-        let ticket = OnceLock::new();
-        tokio::select! {
-            proof = self.run(statement.clone(), options, &ticket) => proof,
-            Err(fault) = self.check_waiting(&statement, &ticket) => Err(fault),
-        }
-    }
-
-    /// Checks the hashes of the partitions that are waiting, for their key or behind other work.
-    async fn check_waiting(
-        &self,
-        statement: &Arc<Statement>,
-        ticket: &OnceLock<Ticket>,
-    ) -> Result<()> {
-        tokio::time::sleep(CHECK_AFTER).await;
-        let lane = self.lane(statement.circuit_id().kind);
-        for k in 0..statement.partitions() {
-            let waits = |ticket: &Ticket| {
-                ticket
-                    .progress()
-                    .is_some_and(|job| job.partitions[k].state == PartitionState::Pending)
-            };
-            if ticket.get().is_none_or(waits) {
-                let statement = statement.clone();
-                lane.run(move || Ok(statement.check(k)?)).await?;
+    /// From now on, checks each key as it appears or changes, and keeps those of WinningPoSt and
+    /// `srs.preload` loaded. It returns once every circuit's state is known, or after a second.
+    pub async fn watch_keys(&self, config: &Config) {
+        let preload: Vec<_> = config.srs.preload.iter().map(|named| named.0).collect();
+        self.keys.watch(&preload, &self.paused.subscribe(), &mut self.watch.lock());
+        *self.required.lock() = preload;
+        let all_known = async {
+            while self.circuits().iter().any(|status| status.state == KeyState::Checking) {
+                tokio::time::sleep(Duration::from_millis(5)).await;
             }
-        }
-        Ok(())
+        };
+        let _ = tokio::time::timeout(FIRST_LOOK, all_known).await;
+        self.keys.report_gaps();
     }
 
-    /// Takes a statement through its key and the engine. `ticket` is set once the engine has it.
-    async fn run(
-        &self,
-        statement: Arc<Statement>,
-        options: Options,
-        ticket: &OnceLock<Ticket>,
-    ) -> Result<Proof> {
-        let (began, circuit) = (Instant::now(), statement.circuit_id());
-        let (lane, keys) = (self.lane(circuit.kind), self.keys.clone());
-        let srs = match statement.is_aggregated() {
-            true => Some(lane.run(move || keys.srs()).await?),
-            false => None,
-        };
-        let key = self.key(circuit).await?;
-        let _in_use = key.in_use();
-        if circuit.kind == Kind::WinningPost {
-            // Without memory of its own the proof is slower under load, but can still be made.
-            if let Err(error) = self.load(&key).await {
-                warn!(%circuit, "cannot reserve memory for the key: {error:#}");
+    /// Holds back the loads of `srs.preload`, while another process has the memory for them.
+    pub fn pause_background(&self, paused: bool) {
+        self.paused.send_replace(paused);
+    }
+
+    /// The state of every circuit's key, as last seen. It never touches the disk.
+    pub fn circuits(&self) -> Vec<CircuitStatus> {
+        CircuitId::ALL.into_iter().map(|circuit| self.keys.status(circuit)).collect()
+    }
+
+    /// Whether the circuit has a usable key and a device.
+    pub fn can_prove(&self, circuit: CircuitId) -> bool {
+        self.keys.status(circuit).state.is_usable() && self.engine().check_devices().is_ok()
+    }
+
+    /// Fails, with the reason, without a usable device or key, or while a key that `srs.preload`
+    /// names is unusable.
+    pub fn readiness(&self) -> Result<(), String> {
+        self.engine().check_devices().map_err(|error| error.to_string())?;
+        let (circuits, required) = (self.circuits(), self.required.lock());
+        let is_lacking =
+            |it: &&CircuitStatus| required.contains(&it.circuit) && !it.state.is_usable();
+        match circuits.iter().find(is_lacking) {
+            Some(CircuitStatus { circuit, state, .. }) => {
+                Err(format!("srs.preload names {circuit}, and its key's state is {}", state.name()))
             }
-        }
-        let opening = began.elapsed();
-
-        let (reply, answer) = oneshot::channel();
-        let job = Job { statement: statement.clone(), key: key.proving.clone() };
-        let _ =
-            ticket.set(self.engine.submit_with(job, options, |result| drop(reply.send(result)))?);
-        let proved = answer.await?.map_err(|error| match self.damage.lock().get(&circuit) {
-            Some(damage) => anyhow::anyhow!("{error}; {damage}"),
-            None => error.into(),
-        })?;
-
-        let (mut bytes, ending) = (Vec::new(), Instant::now());
-        proved.proofs.iter().try_for_each(|proof| proof.write(&mut bytes))?;
-        if let Some(srs) = srs {
-            let key = key.proving.clone();
-            let aggregate = move || {
-                let aggregate = statement.aggregate(&srs, &bytes)?;
-                let sound = statement.verify_aggregate(&srs, key.verifying_key(), &aggregate)?;
-                ensure!(sound, "the aggregate of verified proofs does not verify: check the SRS");
-                Ok(aggregate)
-            };
-            bytes = lane.run(aggregate).await?;
-        }
-        let stages = proved.timings;
-        let times = Times {
-            decode: 0.0,
-            key: (opening + stages.key_load).as_secs_f64(),
-            queue: stages.queue.as_secs_f64(),
-            synthesis: stages.synthesis.as_secs_f64(),
-            device: stages.device.as_secs_f64(),
-            finish: (stages.finish + ending.elapsed()).as_secs_f64(),
-            total: began.elapsed().as_secs_f64(),
-        };
-        Ok(Proof { bytes, circuit, times })
-    }
-
-    async fn key(&self, circuit: CircuitId) -> Result<Arc<Key>> {
-        self.keys.clone().get(circuit).await.inspect(|_| self.free_stale_keys())
-    }
-
-    /// Frees, in the background, the keys that were replaced or closed and that no job uses.
-    fn free_stale_keys(&self) {
-        if !self.keys.stale.lock().is_empty() {
-            let (keys, engine) = (self.keys.clone(), self.engine.clone());
-            spawn_blocking(move || {
-                let mut stale = std::mem::take(&mut *keys.stale.lock());
-                stale.retain(|key| key.jobs() > 0 || engine.evict(&key.proving).is_err());
-                keys.stale.lock().extend(stale);
-            });
-        }
-    }
-
-    /// Has the engine load `key` and keep it: for good, if it is for WinningPoSt.
-    async fn load(&self, key: &Key) -> Result<()> {
-        let (engine, proving, kind) = (self.engine.clone(), key.proving.clone(), key.circuit.kind);
-        let keep = if kind == Kind::WinningPost { Keep::Reserved } else { Keep::Cached };
-        let load = async || -> Result<()> {
-            Ok(spawn_blocking(move || engine.preload(&proving, kind_name(kind), keep)).await??)
-        };
-        match keep {
-            Keep::Reserved => key.reserved.get_or_try_init(load).await.copied(),
-            Keep::Cached => load().await,
+            None if circuits.iter().any(|it| it.state.is_usable()) => Ok(()),
+            None => Err("no circuit has a usable key".into()),
         }
     }
 
     /// Loads a circuit's key ahead of need, and says whether it was loaded already.
     pub async fn preload(&self, circuit: CircuitId) -> Result<bool> {
-        let key = self.key(circuit).await?;
-        let held = self.engine.snapshot().keys.iter().any(|it| it.key.id() == key.proving.id());
-        self.load(&key).await.with_context(|| format!("cannot load {circuit}"))?;
-        Ok(held)
+        let key = self.keys.current(circuit).await?;
+        let held = self.engine().snapshot().keys.iter().any(|it| it.key.id() == key.proving.id());
+        let loaded = self.keys.preload(&key, Loading::wait_for_all).await;
+        loaded.map(|()| held).with_context(|| format!("cannot load {circuit}"))
     }
 
     /// Unloads a circuit's key, and gives the bytes that this frees; `None` if it was not open.
     pub async fn evict(&self, circuit: CircuitId) -> Result<Option<u64>> {
         let Some(key) = self.keys.find(circuit) else { return Ok(None) };
-        let held =
-            self.engine.snapshot().keys.into_iter().find(|it| it.key.id() == key.proving.id());
-        let points = held.iter().flat_map(|it| &it.residency).map(|at| at.device + at.host);
-        let freed = points.sum::<u64>() + key.proving.circuit().bytes() as u64;
-        let engine = self.engine.clone();
-        spawn_blocking(move || engine.evict(&key.proving)).await??;
-        self.keys.close(circuit);
-        self.free_stale_keys();
-        Ok(Some(freed))
+        if let jobs @ 1.. = self.keys.status(circuit).jobs {
+            return Err(Error::KeyInUse { jobs }.into());
+        }
+        let keys = self.engine().snapshot().keys;
+        let places =
+            keys.iter().filter(|it| it.key.id() == key.proving.id()).flat_map(|it| &it.residency);
+        let points = places.map(|at| at.device + at.host).sum::<u64>();
+        let (engines, proving) = (self.engines.clone(), key.proving.clone());
+        detached(move || Ok(engines.main.evict(&proving)?)).await?;
+        self.keys.close(&key);
+        Ok(Some(points + key.proving.circuit().bytes() as u64))
     }
 }

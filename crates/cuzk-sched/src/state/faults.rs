@@ -1,172 +1,101 @@
-//! Retries, resets, and setting devices aside.
+//! Resetting devices, and setting them aside.
 
 use std::time::{Duration, Instant};
 
-use cuzk_gpu::backend::Keep;
-
-use super::ledger::Presence;
-use super::{Duty, Entry, Failure, KeyId, Part, Rank, Slot, State};
-use crate::work::{Call, Task};
-use crate::{Error, Health, PartitionState};
+use super::State;
+use super::device::{Device, Duty};
+use super::task::{Call, Failure, Task, WorkerId};
+use crate::error::Error;
+use crate::rank::Rank;
+use crate::status::{Health, PartitionState};
 
 /// How long a fault counts against a device.
 const FAULT_WINDOW: Duration = Duration::from_secs(3600);
 
 impl State {
-    pub(super) fn group_failed(
-        &mut self,
-        rank: Rank,
-        parts: Vec<Part>,
-        device: usize,
-        why: Failure,
-    ) {
-        match why {
-            Failure::CalledOff => self.enqueue(rank, parts),
-            Failure::Hopeless(error) => {
-                self.answer(rank, Some(error));
-                self.free(rank.class, parts);
-            }
-            // A fault fails every call on the device. Only the first to report it is counted.
-            _ if self.devices[device].health != Health::Ready => self.enqueue(rank, parts),
-            Failure::NoRoom(_) if parts.len() > 1 => {
-                if let Some(entry) = self.jobs.get_mut(&rank) {
-                    entry.max_group = entry.max_group.min(parts.len() / 2);
+    /// Resets a device, or sets it aside, if `failure` calls for that.
+    pub(super) fn mind_device(&mut self, index: usize, failure: &Failure) {
+        match failure {
+            Failure::Fault(cause) => self.order_reset(index, cause),
+            Failure::Fatal(cause) => {
+                // A device that fails in its first self-test would do so in a new process too.
+                if self.devices[index].health != Health::Starting {
+                    let name = &self.devices[index].name;
+                    self.restart_needed.raise(format!("{name} needs a new process: {cause}"));
                 }
-                self.enqueue(rank, parts);
+                self.set_aside(index, cause.clone());
             }
-            Failure::NoRoom(cause) => self.retry_after(&cause, rank, parts, device),
-            Failure::Fault(cause) => {
-                self.order_reset(device, &cause);
-                self.blame(device, rank, &cause);
-                self.retry_after(&cause, rank, parts, device);
-            }
+            _ => {}
         }
-    }
-
-    /// Nobody is blamed yet: a key of valid but wrong points looks just the same.
-    pub(super) fn proof_was_invalid(
-        &mut self,
-        rank: Rank,
-        mut part: Part,
-        device: usize,
-        resets: u64,
-    ) {
-        part.wrong_on.push(device);
-        let (partition, repeated) = (part.index, part.wrong_on.len() > 1);
-        let Some(key) = self.jobs.get(&rank).map(|entry| entry.job.fit.id()) else {
-            return self.free(rank.class, vec![part]);
-        };
-        let spent = part.attempts + 1 >= self.config.max_attempts;
-        let suspect = &mut self.ledger.key(key).suspect;
-        *suspect |= spent && repeated;
-        // The device's copy of the key may have decayed; a reset has it read again.
-        if repeated && !*suspect && self.devices[device].resets == resets {
-            self.order_reset(device, "a retry gave an invalid proof again");
-        }
-        self.retry(rank, vec![part], device, |attempts| Error::Unverifiable {
-            partition,
-            attempts,
-        });
-    }
-
-    fn retry_after(&mut self, cause: &str, rank: Rank, parts: Vec<Part>, device: usize) {
-        let error = |attempts| Error::Device { device, attempts, cause: cause.into() };
-        self.retry(rank, parts, device, error);
-    }
-
-    /// Queues `parts` again, or fails their job with `error` if one has had all its attempts.
-    fn retry(
-        &mut self,
-        rank: Rank,
-        mut parts: Vec<Part>,
-        device: usize,
-        error: impl Fn(u32) -> Error,
-    ) {
-        parts.iter_mut().for_each(|part| part.attempts += 1);
-        let attempts = parts.iter().map(|part| part.attempts).max().unwrap_or(0);
-        if attempts >= self.config.max_attempts {
-            self.answer(rank, Some(error(attempts)));
-        } else if let Some(entry) = self.jobs.get_mut(&rank) {
-            tracing::warn!(job = rank.id, device, partitions = parts.len(), "trying again");
-            entry.failed_on.insert(device);
-            let counters = self.counters.entry(entry.job.options.kind.clone()).or_default();
-            counters.retries += parts.len() as u64;
-        }
-        self.enqueue(rank, parts);
     }
 
     /// Counts a fault, once for each job, so that one odd job cannot have a device set aside.
     pub(super) fn blame(&mut self, index: usize, rank: Rank, cause: &str) {
-        if self.jobs.get_mut(&rank).is_some_and(|entry| !entry.blamed.insert(index)) {
-            return;
+        let mut job = None;
+        if let Some(entry) = self.jobs.get_mut(&rank) {
+            if !entry.blamed.insert(index) {
+                return;
+            }
+            job = Some(entry.job.options.label.clone());
         }
-        tracing::warn!(device = index, job = rank.id, cause, "device at fault");
         let device = &mut self.devices[index];
         device.faults += 1;
-        device.strikes.retain(|strike| strike.elapsed() < FAULT_WINDOW);
-        device.strikes.push_back(Instant::now());
-        let strikes = device.strikes.len();
-        if strikes >= self.config.max_faults {
-            self.set_aside(
-                index,
-                format!("it failed {strikes} jobs within an hour; last, {cause}"),
-            );
+        device.recent_faults.retain(|fault| fault.elapsed() < FAULT_WINDOW);
+        device.recent_faults.push_back(Instant::now());
+        let (count, device) = (device.recent_faults.len(), device.name.clone());
+        if count >= self.config.max_faults {
+            self.set_aside(index, format!("it failed {count} jobs within an hour; last, {cause}"));
         }
+        let cause = cause.to_owned();
+        self.later(move || tracing::warn!(device, job, cause, "device at fault"));
     }
 
-    /// Calls off the device's work. It is reset when the last call has left it.
+    /// Cancels the device's calls. It is reset when the last of them has returned.
     pub(super) fn order_reset(&mut self, index: usize, cause: &str) {
         let device = &mut self.devices[index];
         if device.health == Health::Ready {
-            tracing::warn!(device = index, cause, "resetting");
             device.health = Health::Recovering;
             device.resets += 1;
             device.interlock.set_closed(true);
+            let (device, cause) = (device.name.clone(), cause.to_owned());
+            self.later(move || tracing::warn!(device, cause, "resetting"));
         }
     }
 
     pub(super) fn start_recoveries(&mut self) {
-        for device in 0..self.devices.len() {
-            let reset = self.devices[device].health == Health::Recovering;
-            let due = reset || self.devices[device].health == Health::Starting;
-            if !due || !self.devices[device].is_idle() {
-                continue;
-            }
-            let mut reserved = Vec::new();
+        for index in 0..self.devices.len() {
+            let device = &self.devices[index];
+            let reset = device.health == Health::Recovering;
+            let is_due = (reset || device.health == Health::Starting) && device.is_idle();
+            let Some(worker) = device.free_workers(None).find(|_| is_due) else { continue };
+            device.interlock.set_closed(false);
             for key in self.ledger.keys.values_mut() {
-                let Presence { asked, pace, .. } = key.on[device];
-                let asked = asked.filter(|keep| *keep == Keep::Reserved);
-                key.on[device] = Presence { asked, pace, ..Presence::default() };
-                reserved.extend(asked.map(|_| key.key.clone()));
+                key.sent_to.remove(&index);
             }
-            let Some(worker) = self.devices[device].free_workers(None).next() else { continue };
-            let slot = Slot { device, worker };
-            self.devices[device].interlock.set_closed(false);
-            self.assign(slot, Duty::Recover);
-            self.tasks.push(Task::Device(slot, Call::Recover { reset, reserved }));
+            let id = WorkerId { device: index, worker };
+            self.assign(id, Duty::Recover);
+            self.tasks.push(Task::Device(id, Call::Recover { reset }));
         }
     }
 
-    /// A device has been tested and has these reserved keys back, or failed on the way. A key that
-    /// did not load is tried again by its next job.
-    pub fn recovered(&mut self, slot: Slot, result: Result<Vec<KeyId>, String>) {
-        self.relieve(slot);
+    /// A device has been reset and tested, or has failed on the way.
+    pub fn recovered(&mut self, id: WorkerId, result: Result<(), Failure>) {
+        self.relieve(id);
         match result {
-            Err(reason) => self.set_aside(slot.device, reason),
-            Ok(reloaded) if self.devices[slot.device].is_alive() => {
-                self.devices[slot.device].health = Health::Ready;
-                for (_, key) in self.ledger.keys.iter_mut().filter(|(id, _)| reloaded.contains(id))
-                {
-                    key.on[slot.device].loaded = Some(Keep::Reserved);
-                }
+            Err(Failure::Fault(reason)) => self.set_aside(id.device, reason),
+            Err(fatal @ Failure::Fatal(_)) => self.mind_device(id.device, &fatal),
+            // Another process may have all its memory, which says nothing against the device.
+            _ if self.devices[id.device].is_alive() => {
+                self.devices[id.device].health = Health::Ready;
+                self.restore_reservations(id.device);
             }
-            Ok(_) => {}
+            _ => {}
         }
     }
 
-    /// Whether a call is inside this device, and the watchdog should mind it.
-    pub fn is_working(&self, device: usize) -> bool {
-        self.devices[device].duties().any(|duty| !matches!(duty, Duty::Abandoned(_)))
+    /// Whether a call is inside this GPU, so that its silence would mean a hang.
+    pub fn is_watched(&self, device: usize) -> bool {
+        self.devices[device].is_gpu && self.devices[device].is_working()
     }
 
     /// A hung call cannot be stopped, so the device is left to it and its work goes elsewhere.
@@ -175,33 +104,28 @@ impl State {
         self.devices[device].faults += 1;
         let mut groups = Vec::new();
         for worker in 0..self.devices[device].workers.len() {
-            let slot = Slot { device, worker };
-            let stranded = match self.relieve(slot) {
+            let id = WorkerId { device, worker };
+            let bytes = match self.relieve(id) {
                 None => continue,
-                Some(Duty::Prove(job, parts)) => {
-                    let bytes =
-                        parts.iter().map(|part| part.witness.columns().bytes() as u64).sum();
-                    groups.push((job, parts));
+                Some(Duty::Prove(job, partitions)) => {
+                    let bytes = partitions.iter().map(|p| p.witness.columns().bytes() as u64).sum();
+                    groups.push((job, partitions));
                     bytes
                 }
-                Some(Duty::Load(preload, lease)) => {
-                    preload.answer(Err(Error::Device {
-                        device,
-                        attempts: 1,
-                        cause: cause.clone(),
-                    }));
+                Some(Duty::Load(mut preload, lease)) => {
+                    preload.answer(Err(self.devices[device].error(1, &cause)));
                     self.ledger.release(lease);
                     0
                 }
-                Some(Duty::Evict(_) | Duty::Recover) => 0,
-                Some(Duty::Abandoned(bytes)) => bytes,
+                Some(Duty::Evict(_) | Duty::Shrink | Duty::Recover) => 0,
+                Some(Duty::Hung(bytes)) => bytes,
             };
-            self.ledger.stranded += stranded;
-            self.assign(slot, Duty::Abandoned(stranded));
+            self.ledger.held_by_hung_calls += bytes;
+            self.assign(id, Duty::Hung(bytes));
         }
         self.set_aside(device, cause.clone());
-        for (job, parts) in groups {
-            self.retry_after(&cause, job.rank, parts, device);
+        for (job, partitions) in groups {
+            self.retry_after_fault(&cause, job.rank, partitions, device);
             self.discard(job);
         }
     }
@@ -211,41 +135,44 @@ impl State {
         if !device.is_alive() {
             return;
         }
-        tracing::error!(device = index, reason, "device set aside");
-        device.health = Health::SetAside(reason);
+        device.health = Health::SetAside(reason.clone());
         device.interlock.set_closed(true);
-        let stranded: Vec<_> = (self.jobs.iter())
+        let device = device.name.clone();
+        self.later(move || tracing::error!(device, reason, "device set aside"));
+        let needing_a_device: Vec<_> = (self.jobs.iter())
             .filter(|(_, entry)| entry.status.iter().any(|p| p.state < PartitionState::Finishing))
-            .filter_map(|(rank, entry)| Some((*rank, self.homeless(entry)?)))
+            .map(|(rank, _)| *rank)
             .collect();
-        stranded.into_iter().for_each(|(rank, error)| self.answer(rank, Some(error)));
-        self.report_loss();
+        needing_a_device.into_iter().for_each(|rank| self.fail_if_no_device(rank));
+        if let Some(reason) = self.why_no_device() {
+            self.devices_lost.raise(reason.clone());
+            self.restart_needed.raise(reason);
+        }
     }
 
-    /// Why a job has no device left, if it has none.
-    pub(super) fn homeless(&self, entry: &Entry) -> Option<Error> {
-        self.devices_for(&entry.job.fit, &entry.job.options.kind).err()
+    pub(super) fn fail_if_no_device(&mut self, rank: Rank) {
+        let Some(entry) = self.jobs.get(&rank) else { return };
+        if let Err(error) = self.devices_for(&entry.job.needs, &entry.job.options.kind) {
+            self.answer(rank, Some(error));
+        }
     }
 
     /// What became of each device, if none remains.
-    pub(super) fn devices_lost(&self) -> Option<String> {
-        let reasons = self.devices.iter().enumerate().map(|(index, device)| match &device.health {
-            Health::SetAside(reason) => Some(format!("device {index} was set aside: {reason}")),
-            _ => None,
-        });
-        Some(reasons.collect::<Option<Vec<_>>>()?.join("; "))
+    pub(super) fn why_no_device(&self) -> Option<String> {
+        let reasons: Option<Vec<_>> = self.devices.iter().map(Device::why_set_aside).collect();
+        Some(reasons?.join("; "))
     }
 
-    pub fn on_devices_lost(&mut self, report: Box<dyn FnOnce(String) + Send>) {
-        self.on_devices_lost.push(report);
-        self.report_loss();
+    /// The state machine itself has panicked, so its books cannot be trusted. Every job fails at
+    /// once, rather than wait for an event that may never come.
+    pub fn abandon(&mut self, panic: &Error) {
+        self.stop(panic);
+        (0..self.devices.len()).for_each(|index| self.set_aside(index, panic.to_string()));
+        self.sound_alarms();
     }
 
-    fn report_loss(&mut self) {
-        let Some(reason) = self.devices_lost() else { return };
-        for report in std::mem::take(&mut self.on_devices_lost) {
-            let reason = reason.clone();
-            self.tasks.push(Task::Call(Box::new(move || report(reason))));
-        }
+    pub(super) fn sound_alarms(&mut self) {
+        self.tasks.extend(self.restart_needed.due());
+        self.tasks.extend(self.devices_lost.due());
     }
 }

@@ -1,155 +1,172 @@
 //! Loading keys ahead of their jobs, and evicting them.
 
-use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
 
 use cuzk_gpu::backend::Keep;
 
-use super::dispatch::Memory;
-use super::ledger::Presence;
-use super::{Duty, Failure, Fit, KeyId, Slot, State};
-use crate::work::{Call, Task};
-use crate::{Class, Error, Health, Result};
+use super::device::Duty;
+use super::ledger::KeyId;
+use super::task::{Call, Failure, Preload, Task, WorkerId};
+use super::{Ram, State};
+use crate::error::{Error, Result};
+use crate::job::Class;
+use crate::status::Health;
 
-/// A request to load one key on one device.
-#[derive(Clone)]
-pub(crate) struct Preload {
-    pub fit: Fit,
-    pub kind: String,
-    pub keep: Keep,
-    pub device: usize,
-    pub reply: Sender<Result<()>>,
-}
-
-impl Preload {
-    fn class(&self) -> Class {
-        if self.keep == Keep::Reserved { Class::Urgent } else { Class::Bulk }
-    }
-
-    pub(super) fn answer(self, result: Result<()>) {
-        // The caller waits for every reply, so this cannot fail unless its thread has died.
-        self.reply.send(result).ok();
-    }
-}
+/// How soon a device that had no memory to reserve a key is asked again.
+const RESERVE_AGAIN: Duration = Duration::from_secs(2);
 
 impl State {
     /// Queues a copy of `preload` for each device that takes its kind.
     pub fn preload(&mut self, preload: Preload) -> Result<()> {
-        self.may_enter(&preload.fit, &preload.kind, preload.class(), 0)?;
-        for device in self.devices_for(&preload.fit, &preload.kind)? {
+        for device in self.may_enter(&preload.needs, &preload.kind, preload.demand())? {
             self.preloads.push(Preload { device, ..preload.clone() });
         }
+        self.preloaded.insert(preload.needs.id());
         Ok(())
     }
 
-    pub(super) fn start_preloads(&mut self, class: Class, mut memory: Memory) -> Memory {
-        for preload in self.preloads.extract_if(.., |p| p.class() == class).collect::<Vec<_>>() {
-            let device = &self.devices[preload.device];
-            if let Health::SetAside(reason) = &device.health {
-                preload.answer(Err(Error::NoDevice { reason: reason.clone() }));
-                continue;
-            }
-            if let Err(error) = self.ledger.could_ever_fit(&preload.fit, class, 0) {
-                preload.answer(Err(error));
-                continue;
-            }
-            let open = device.health == Health::Ready && memory == Memory::Open;
-            let Some(worker) = device.free_workers(Some(class)).next().filter(|_| open) else {
-                self.preloads.push(preload);
-                continue;
-            };
-            let Some(lease) = self.ledger.lease(&preload.fit, &preload.kind, class, 0) else {
-                memory = Memory::Awaited;
-                self.preloads.push(preload);
-                continue;
-            };
-            let slot = Slot { device: preload.device, worker };
-            let asked = &mut self.ledger.key(preload.fit.id()).on[slot.device].asked;
-            let keep =
-                *asked.insert(asked.filter(|k| *k == Keep::Reserved).unwrap_or(preload.keep));
-            let key = preload.fit.key.clone();
-            self.tasks.push(Task::Device(slot, Call::Load { key, keep, class }));
-            self.assign(slot, Duty::Load(preload, lease));
-        }
-        memory
+    /// Queues the loads that give a device its reserved keys back after a reset.
+    pub(super) fn restore_reservations(&mut self, device: usize) {
+        let reserved = self.ledger.keys.values().filter(|key| key.reserve_on.contains(&device));
+        self.preloads.extend(reserved.map(|key| Preload {
+            needs: key.needs.clone(),
+            kind: key.kind.clone(),
+            keep: Keep::Reserved,
+            device,
+            not_before: Instant::now(),
+            reply: None,
+        }));
     }
 
-    /// A preload has ended, and says whether the whole key is in the device's own memory.
-    pub fn preloaded(&mut self, slot: Slot, result: Result<bool, Failure>) {
-        let Some(Duty::Load(preload, lease)) = self.relieve(slot) else { return };
-        self.ledger.release(lease);
-        let device = slot.device;
-        let presence = &mut self.ledger.key(preload.fit.id()).on[device];
-        let failed = |cause| Error::Device { device, attempts: 1, cause };
-        let error = match result {
-            Ok(resident) => {
-                (presence.loaded, presence.resident) = (presence.asked, resident);
-                return preload.answer(Ok(()));
+    pub(super) fn start_preloads(&mut self, class: Class, mut ram: Ram) -> Ram {
+        let due = |preload: &mut Preload| {
+            preload.demand().class == class && preload.not_before <= Instant::now()
+        };
+        for mut preload in self.preloads.extract_if(.., due).collect::<Vec<_>>() {
+            let key = self.ledger.keys.get(&preload.needs.id());
+            let is_wanted = key.is_some_and(|key| key.reserve_on.contains(&preload.device));
+            if preload.reply.is_none() && (!is_wanted || self.draining) {
+                continue;
             }
-            Err(Failure::CalledOff) if !self.draining => return self.preloads.push(preload),
-            Err(failure) => {
-                presence.asked = presence.loaded.or(Some(Keep::Cached));
-                match failure {
-                    Failure::CalledOff => Error::Cancelled,
-                    Failure::Hopeless(error) => error,
-                    Failure::NoRoom(cause) => failed(cause),
-                    Failure::Fault(cause) => {
-                        self.order_reset(device, &cause);
-                        failed(cause)
-                    }
+            let device = &self.devices[preload.device];
+            if let Some(reason) = device.why_set_aside() {
+                preload.answer(Err(Error::NoDevice { reason }));
+                continue;
+            }
+            let may_start = device.takes(class) && ram == Ram::Free;
+            let Some(worker) = device.free_workers(Some(class)).next().filter(|_| may_start) else {
+                self.preloads.push(preload);
+                continue;
+            };
+            match self.ledger.lease(preload.demand()) {
+                Err(error) => preload.answer(Err(error)),
+                Ok(None) => {
+                    ram = Ram::Awaited;
+                    self.preloads.push(preload);
+                }
+                Ok(Some(lease)) => {
+                    let (id, keep) = (WorkerId { device: preload.device, worker }, preload.keep);
+                    let key = self.ledger.leased_key(preload.needs.id());
+                    key.sent_to.insert(id.device);
+                    key.reserve_on.extend((keep == Keep::Reserved).then_some(id.device));
+                    let call = Call::Load { key: preload.needs.key.clone(), keep, class };
+                    self.tasks.push(Task::Device(id, call));
+                    self.assign(id, Duty::Load(preload, lease));
                 }
             }
-        };
-        preload.answer(Err(error));
+        }
+        ram
     }
 
-    /// Has a key leave, reserved or not, unless a job needs it.
+    /// A worker's load has ended.
+    pub fn loaded(&mut self, id: WorkerId, result: Result<(), Failure>) {
+        let Some(Duty::Load(mut preload, lease)) = self.relieve(id) else { return };
+        self.ledger.release(lease);
+        let failure = match result {
+            Ok(()) => return preload.answer(Ok(())),
+            Err(Failure::Cancelled) if !self.draining => return self.preloads.push(preload),
+            Err(failure) => failure,
+        };
+        self.mind_device(id.device, &failure);
+        let is_passing = matches!(failure, Failure::OutOfMemory(_));
+        preload.answer(Err(match failure {
+            Failure::Cancelled => Error::Cancelled,
+            Failure::TooSmall(error) | Failure::BadKey(error) => error,
+            Failure::OutOfMemory(cause) | Failure::Fault(cause) | Failure::Fatal(cause) => {
+                self.devices[id.device].error(1, &cause)
+            }
+        }));
+        if preload.keep == Keep::Reserved && is_passing {
+            let same = |other: &Preload| {
+                (other.needs.id(), other.device) == (preload.needs.id(), id.device)
+            };
+            self.preloads.retain(|other| other.reply.is_some() || !same(other));
+            self.preloads.push(Preload { not_before: Instant::now() + RESERVE_AGAIN, ..preload });
+        } else if preload.keep == Keep::Reserved {
+            self.ledger.leased_key(preload.needs.id()).reserve_on.remove(&id.device);
+        }
+    }
+
+    /// Lets a key be evicted for other work, or when it is idle, as if it had never been preloaded.
+    pub fn demote(&mut self, id: KeyId) {
+        self.preloaded.remove(&id);
+        self.ledger.keys.entry(id).and_modify(|key| key.reserve_on.clear());
+        for mut preload in self.preloads.extract_if(.., |preload| preload.needs.id() == id) {
+            preload.answer(Err(Error::Cancelled));
+        }
+    }
+
+    /// Starts to evict a key, reserved or not, unless a job needs it.
     pub fn evict(&mut self, id: KeyId) -> Result<()> {
-        let jobs = self.jobs.values().filter(|entry| entry.job.fit.id() == id).count();
+        let jobs = self.jobs.values().filter(|entry| entry.job.needs.id() == id).count();
         if jobs > 0 {
             return Err(Error::KeyInUse { jobs });
         }
-        self.ledger.keys.entry(id).and_modify(|key| key.leaving = true);
+        self.demote(id);
+        self.ledger.keys.entry(id).and_modify(|key| key.evicting = true);
         Ok(())
     }
 
-    pub fn is_leaving(&self, id: KeyId) -> bool {
-        self.ledger.keys.get(&id).is_some_and(|key| key.leaving)
+    pub fn is_evicting(&self, id: KeyId) -> bool {
+        self.ledger.keys.get(&id).is_some_and(|key| key.evicting)
     }
 
-    /// Takes leaving keys off their devices. Returns whether one has now left.
+    /// Takes the keys that are marked for eviction off their devices. Returns whether one of them
+    /// has now left the ledger.
     pub(super) fn advance_evictions(&mut self) -> bool {
-        let leaving = self.ledger.keys.iter().filter(|(_, key)| key.leaving && key.leases == 0);
-        let mut left = false;
-        for id in leaving.map(|(id, _)| *id).collect::<Vec<_>>() {
-            let key = &self.ledger.keys[&id];
-            let holds = |&d: &usize| key.on[d].asked.is_some() && self.devices[d].is_alive();
-            let (holders, key): (Vec<_>, _) =
-                ((0..key.on.len()).filter(holds).collect(), key.key.clone());
+        let due = self.ledger.keys.iter().filter(|(_, key)| key.evicting && key.leases == 0);
+        let mut any_left = false;
+        for key_id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
+            let key = &self.ledger.keys[&key_id];
+            let holders = key.sent_to.iter().copied().filter(|&d| self.devices[d].is_alive());
+            let (holders, key): (Vec<_>, _) = (holders.collect(), key.needs.key.clone());
+            for &device in &holders {
+                let is_ready = self.devices[device].health == Health::Ready;
+                let worker = self.devices[device].free_workers(None).find(|_| is_ready);
+                if let Some(worker) = worker {
+                    let id = WorkerId { device, worker };
+                    self.assign(id, Duty::Evict(key_id));
+                    self.tasks.push(Task::Device(id, Call::Evict(key.clone())));
+                }
+            }
             if holders.is_empty() {
-                self.ledger.keys.remove(&id);
-                left = true;
-            }
-            for device in holders {
-                let ready = self.devices[device].health == Health::Ready;
-                let Some(worker) = self.devices[device].free_workers(None).find(|_| ready) else {
-                    continue;
-                };
-                let slot = Slot { device, worker };
-                self.assign(slot, Duty::Evict(id));
-                self.tasks.push(Task::Device(slot, Call::Evict(key.clone())));
-            }
-            if left {
+                self.ledger.keys.remove(&key_id);
                 self.discard(key);
+                any_left = true;
             }
         }
-        left
+        any_left
     }
 
-    pub fn evicted(&mut self, slot: Slot, result: Result<(), String>) {
-        let Some(Duty::Evict(id)) = self.relieve(slot) else { return };
-        self.ledger.keys.entry(id).and_modify(|key| key.on[slot.device] = Presence::default());
-        if let Err(cause) = result {
-            self.order_reset(slot.device, &cause);
+    /// A maintenance worker has evicted a key, or shrunk its device.
+    pub fn maintained(&mut self, id: WorkerId, result: Result<(), Failure>) {
+        if let Some(Duty::Evict(key)) = self.relieve(id)
+            && let Some(key) = self.ledger.keys.get_mut(&key)
+        {
+            key.sent_to.remove(&id.device);
+        }
+        if let Err(failure) = result {
+            self.mind_device(id.device, &failure);
         }
     }
 }

@@ -1,31 +1,41 @@
-//! Who holds how much host memory.
+//! Who holds how much of the RAM budget.
 //!
 //! A partition takes, before its witness is made, all that it will need until it has verified, and
 //! its key is charged with it. Work that has started therefore never waits for memory, and a key
 //! that no partition holds can be evicted: waiting for memory cannot deadlock.
+//!
+//! Where a key's points are, and whether it is reserved yet, only the back ends know.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use cuzk_gpu::backend::{Footprint, Keep};
+use cuzk_gpu::backend::Footprint;
 use cuzk_gpu::{Backend, ProvingKey};
 
-use crate::{Class, Config, Error, MemoryStatus, Result};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::job::Class;
+use crate::status::MemoryStatus;
 
 /// A [`ProvingKey::id`].
 pub(crate) type KeyId = u64;
 
-/// A key, with what it needs on each device.
+/// A key, with the RAM that proving with it takes on each device.
 #[derive(Clone)]
-pub(crate) struct Fit {
+pub(crate) struct KeyNeeds {
     pub key: Arc<ProvingKey>,
+    /// An error for a device that is too small.
     pub devices: Vec<Result<Footprint>>,
 }
 
-impl Fit {
+impl KeyNeeds {
     pub fn new<'a>(key: Arc<ProvingKey>, backends: impl Iterator<Item = &'a dyn Backend>) -> Self {
-        let ask = |backend: &dyn Backend| backend.footprint(&key).map_err(|e| Error::Key(e.into()));
+        let ask = |backend: &dyn Backend| match backend.footprint(&key) {
+            Err(small @ cuzk_gpu::Error::TooLarge { .. }) => Err(Error::Key(small.into())),
+            // A device in the middle of a reset cannot say, and that is no reason to refuse a job.
+            answer => Ok(answer.unwrap_or_default()),
+        };
         Self { devices: backends.map(ask).collect(), key }
     }
 
@@ -39,50 +49,63 @@ impl Fit {
             .fold(self.key.circuit().bytes() as u64 + self.key.host_bytes(), u64::saturating_add)
     }
 
-    /// What a partition takes on the device where it takes most.
+    /// What a partition with a witness of this size takes, on the device where it takes most.
     pub fn partition_bytes(&self, witness: u64) -> u64 {
         let extra = |f: &Footprint| f.call.saturating_add(witness * u64::from(f.copies_witnesses));
         witness.saturating_add(self.devices.iter().flatten().map(extra).max().unwrap_or(0))
     }
 }
 
-/// Memory that has been granted, and a hold on a key. It must be handed back.
+/// A request for a [`Lease`].
+#[derive(Clone, Copy)]
+pub(crate) struct Demand<'a> {
+    pub class: Class,
+    pub bytes: u64,
+    /// The key that the work uses, and the work's kind.
+    pub key: Option<(&'a KeyNeeds, &'a str)>,
+}
+
+impl Demand<'_> {
+    fn key_id(&self) -> Option<KeyId> {
+        self.key.map(|(needs, _)| needs.id())
+    }
+}
+
+/// Memory that has been granted. Until it is released, its key cannot be evicted.
 #[must_use]
 pub(crate) struct Lease {
-    key: KeyId,
+    key: Option<KeyId>,
     class: Class,
     bytes: u64,
 }
 
+/// A key that is charged to the budget.
 pub(super) struct Key {
-    pub key: Arc<ProvingKey>,
+    pub needs: KeyNeeds,
     pub kind: String,
     pub bytes: u64,
     pub leases: usize,
     pub last_used: Instant,
-    /// It is being evicted, and gives no leases.
-    pub leaving: bool,
-    /// It has given only invalid proofs on freshly tested devices, so more resets would not help.
+    /// It is being evicted, and gives no new leases.
+    pub evicting: bool,
+    /// It gave only invalid proofs on freshly tested devices, so more resets would not help.
     pub suspect: bool,
-    pub on: Vec<Presence>,
-}
-
-/// What is known of one key on one device.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Presence {
-    /// How the device was last asked to keep it. It may hold some of it from then on.
-    pub asked: Option<Keep>,
-    /// How it keeps it, once loading has ended.
-    pub loaded: Option<Keep>,
-    /// All of it was in the device's own memory when it was last used.
-    pub resident: bool,
-    /// The device's seconds for one partition.
-    pub pace: Option<f64>,
+    /// The devices that have been given work with it, and so must be told of its eviction.
+    pub sent_to: BTreeSet<usize>,
+    /// The devices that a caller asked to reserve it. They are asked again after each reset.
+    pub reserve_on: BTreeSet<usize>,
+    /// The seconds that a partition takes, for each device that has been timed.
+    pub pace: BTreeMap<usize, f64>,
 }
 
 impl Key {
-    pub fn is_reserved(&self) -> bool {
-        self.on.iter().any(|presence| presence.asked == Some(Keep::Reserved))
+    /// Whether only a caller may evict it.
+    pub fn is_permanent(&self) -> bool {
+        !self.reserve_on.is_empty()
+    }
+
+    pub fn is_evictable(&self) -> bool {
+        self.leases == 0 && !self.evicting && !self.is_permanent()
     }
 }
 
@@ -90,8 +113,7 @@ pub(super) struct Ledger {
     total: u64,
     pinned: u64,
     urgent_share: u64,
-    /// Kept by calls on hung devices.
-    pub stranded: u64,
+    pub held_by_hung_calls: u64,
     /// By class.
     leased: [u64; 3],
     pub keys: BTreeMap<KeyId, Key>,
@@ -99,61 +121,77 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn new(total: u64, config: &Config) -> Self {
-        let (pinned, urgent_share) = (config.pinned, config.urgent_ram.min(total / 8));
-        Self { total, pinned, urgent_share, stranded: 0, leased: [0; 3], keys: BTreeMap::new() }
+        Self {
+            total,
+            pinned: config.pinned,
+            urgent_share: config.urgent_ram.min(total / 8),
+            held_by_hung_calls: 0,
+            leased: [0; 3],
+            keys: BTreeMap::new(),
+        }
     }
 
     pub fn status(&self) -> MemoryStatus {
         let keys = self.keys.values().map(|key| key.bytes).sum();
-        let partitions = self.leased.iter().sum::<u64>() + self.stranded;
+        let partitions = self.leased.iter().sum::<u64>() + self.held_by_hung_calls;
         let Self { total, pinned, .. } = *self;
         MemoryStatus { total, used: pinned + keys + partitions, pinned, keys, partitions }
     }
 
-    pub fn has_leases(&self) -> bool {
+    pub fn has_key_in_use(&self) -> bool {
         self.keys.values().any(|key| key.leases > 0)
     }
 
+    /// The part of the budget that `class` must leave for urgent work.
     fn kept_from(&self, class: Class) -> u64 {
         if class == Class::Urgent { 0 } else { self.urgent_share }
     }
 
-    /// Refuses what would not fit even if all other work ended and all other keys left that can.
-    pub fn could_ever_fit(&self, fit: &Fit, class: Class, bytes: u64) -> Result<()> {
-        let staying = self.keys.iter().filter(|(id, key)| **id != fit.id() && key.is_reserved());
-        let fixed = self.pinned + self.stranded + staying.map(|(_, key)| key.bytes).sum::<u64>();
-        let budget = self.total.saturating_sub(fixed + self.kept_from(class));
-        let needed = fit.key_bytes().saturating_add(bytes);
+    /// Refuses what would not fit even if all other work ended and all evictable keys went.
+    pub fn could_ever_fit(&self, demand: Demand) -> Result<()> {
+        let stays =
+            |(id, key): &(&KeyId, &Key)| Some(**id) != demand.key_id() && key.is_permanent();
+        let staying: u64 = self.keys.iter().filter(stays).map(|(_, key)| key.bytes).sum();
+        let fixed = self.pinned + self.held_by_hung_calls + staying + self.kept_from(demand.class);
+        let budget = self.total.saturating_sub(fixed);
+        let key_bytes = demand.key.map_or(0, |(needs, _)| needs.key_bytes());
+        let needed = key_bytes.saturating_add(demand.bytes);
         if needed > budget { Err(Error::TooLarge { needed, budget }) } else { Ok(()) }
     }
 
-    /// Grants `bytes` and a hold on the key, or else starts to evict the idle keys that are in the
-    /// way. The caller has seen that it [could fit](Self::could_ever_fit).
-    pub fn lease(&mut self, fit: &Fit, kind: &str, class: Class, bytes: u64) -> Option<Lease> {
-        let key_bytes = match self.keys.get(&fit.id()) {
-            Some(key) if key.leaving => return None,
-            Some(_) => 0,
-            None => fit.key_bytes(),
+    /// Grants the demand; or gives `None` if it must wait, and starts to evict the idle keys that
+    /// are in its way; or fails if it [can never fit](Self::could_ever_fit).
+    pub fn lease(&mut self, demand: Demand) -> Result<Option<Lease>> {
+        self.could_ever_fit(demand)?;
+        let Demand { class, bytes, key } = demand;
+        let key_bytes = match key.map(|(needs, _)| (needs, self.keys.get(&needs.id()))) {
+            Some((_, Some(key))) if key.evicting => return Ok(None),
+            Some((needs, None)) => needs.key_bytes(),
+            _ => 0,
         };
         let kept = self.kept_from(class).saturating_sub(self.leased[Class::Urgent as usize]);
         let wanted = self.status().used + kept + key_bytes + bytes;
         if wanted > self.total {
-            self.evict_idle(wanted - self.total, fit.id());
-            return None;
+            self.evict_idle(wanted - self.total, demand.key_id());
+            return Ok(None);
         }
-        let key = self.keys.entry(fit.id()).or_insert_with(|| Key {
-            key: fit.key.clone(),
-            kind: kind.into(),
-            bytes: key_bytes,
-            leases: 0,
-            last_used: Instant::now(),
-            leaving: false,
-            suspect: false,
-            on: vec![Presence::default(); fit.devices.len()],
-        });
-        key.leases += 1;
+        if let Some((needs, kind)) = key {
+            let key = self.keys.entry(needs.id()).or_insert_with(|| Key {
+                needs: needs.clone(),
+                kind: kind.into(),
+                bytes: key_bytes,
+                leases: 0,
+                last_used: Instant::now(),
+                evicting: false,
+                suspect: false,
+                sent_to: BTreeSet::new(),
+                reserve_on: BTreeSet::new(),
+                pace: BTreeMap::new(),
+            });
+            key.leases += 1;
+        }
         self.leased[class as usize] += bytes;
-        Some(Lease { key: fit.id(), class, bytes })
+        Ok(Some(Lease { key: demand.key_id(), class, bytes }))
     }
 
     /// Replaces a lease's estimate with the true size.
@@ -165,28 +203,28 @@ impl Ledger {
 
     pub fn release(&mut self, lease: Lease) {
         self.leased[lease.class as usize] -= lease.bytes;
-        let key = self.key(lease.key);
-        key.leases -= 1;
-        key.last_used = Instant::now();
+        if let Some(id) = lease.key {
+            let key = self.leased_key(id);
+            key.leases -= 1;
+            key.last_used = Instant::now();
+        }
     }
 
-    /// A key that is leased or on a device, and so cannot have left.
-    pub fn key(&mut self, id: KeyId) -> &mut Key {
-        self.keys.get_mut(&id).expect("a key stays while work holds it")
+    pub fn leased_key(&mut self, id: KeyId) -> &mut Key {
+        self.keys.get_mut(&id).expect("a key stays while it is leased")
     }
 
-    /// Marks idle keys to leave, least recently used first, until `bytes` are on their way out.
-    fn evict_idle(&mut self, bytes: u64, spared: KeyId) {
-        let mut leaving: u64 = self.keys.values().filter(|k| k.leaving).map(|k| k.bytes).sum();
-        let mut idle: Vec<_> = (self.keys.iter_mut())
-            .filter(|(id, k)| **id != spared && k.leases == 0 && !k.leaving && !k.is_reserved())
-            .map(|(_, key)| key)
+    /// Marks idle keys for eviction, least recently used first, until that will free `bytes`.
+    fn evict_idle(&mut self, bytes: u64, spared: Option<KeyId>) {
+        let mut freed: u64 = self.keys.values().filter(|k| k.evicting).map(|k| k.bytes).sum();
+        let mut idle: Vec<_> = (self.keys.values_mut())
+            .filter(|key| Some(key.needs.id()) != spared && key.is_evictable())
             .collect();
         idle.sort_by_key(|key| key.last_used);
         for key in idle {
-            if leaving < bytes {
-                key.leaving = true;
-                leaving += key.bytes;
+            if freed < bytes {
+                key.evicting = true;
+                freed += key.bytes;
             }
         }
     }

@@ -2,18 +2,19 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use blstrs::Scalar;
-use cuzk_gpu::backend::Keep;
-use cuzk_gpu::groth16::Proof;
-use cuzk_pce::Witness;
-
+use super::State;
+use super::device::Duty;
+use super::job::Partition;
 use super::ledger::Lease;
-use super::{Attempt, Computed, Duty, Part, Rank, Slot, State};
-use crate::timeline::covered;
-use crate::work::Task;
-use crate::{PartitionState, Result};
+use super::task::{Attempt, Computed, Synthesized, Task, Verified, WorkerId};
+use crate::error::Result;
+use crate::rank::Rank;
+use crate::status::PartitionState;
+
+/// A job's groups grow again once no device has been out of memory for this long.
+const REGROW_AFTER: Duration = Duration::from_secs(10);
 
 impl State {
     /// A witness and its public inputs have been made, or could not be.
@@ -21,11 +22,11 @@ impl State {
         &mut self,
         (rank, index): (Rank, usize),
         mut lease: Lease,
-        made: Result<(Witness, Vec<Scalar>)>,
+        made: Result<Synthesized>,
         when: Range<Instant>,
     ) {
         self.synthesizing[rank.class as usize] -= 1;
-        let (witness, public_inputs) = match made {
+        let Synthesized { witness, public_inputs, residency } = match made {
             Ok(made) => made,
             Err(error) => {
                 self.ledger.release(lease);
@@ -33,104 +34,94 @@ impl State {
             }
         };
         if let Some(entry) = self.jobs.get_mut(&rank) {
-            let bytes = entry.job.fit.partition_bytes(witness.columns().bytes() as u64);
+            let bytes = entry.job.needs.partition_bytes(witness.columns().bytes() as u64);
             self.ledger.resize(&mut lease, bytes);
             entry.synthesizing -= 1;
+            entry.residency = residency;
             entry.status[index].synthesis = Some(when.end - when.start);
             entry.stages.synthesis.push(when);
         }
-        let witness = Arc::new(witness);
-        let part = Part { index, witness, public_inputs, lease, attempts: 0, wrong_on: Vec::new() };
-        self.enqueue(rank, vec![part]);
+        let (witness, wrong_on) = (Arc::new(witness), Vec::new());
+        let partition = Partition { index, witness, public_inputs, lease, attempts: 0, wrong_on };
+        self.enqueue(rank, vec![partition]);
     }
 
-    /// Has `parts` wait for a worker, or frees them if their job has been answered.
-    pub(super) fn enqueue(&mut self, rank: Rank, parts: Vec<Part>) {
-        if let Some(error) = self.jobs.get(&rank).and_then(|entry| self.homeless(entry)) {
-            self.answer(rank, Some(error));
+    /// Has partitions wait for a worker, or frees them if their job has been answered.
+    pub(super) fn enqueue(&mut self, rank: Rank, partitions: Vec<Partition>) {
+        self.fail_if_no_device(rank);
+        let Some(entry) = self.jobs.get_mut(&rank) else {
+            return self.free(rank.class, partitions);
+        };
+        for partition in partitions {
+            entry.status[partition.index].state = PartitionState::Ready;
+            entry.ready.push_back(partition);
         }
-        let Some(entry) = self.jobs.get_mut(&rank) else { return self.free(rank.class, parts) };
-        for part in parts {
-            entry.status[part.index].state = PartitionState::Ready;
-            entry.ready.push_back(part);
-        }
-    }
-
-    /// A worker has loaded its group's key, and goes on to prove.
-    pub fn key_loaded(&mut self, slot: Slot, keep: Keep, when: Range<Instant>) {
-        let duty = &self.devices[slot.device].workers[slot.worker].duty;
-        let Some((_, Duty::Prove(job, _))) = duty else { return };
-        self.ledger.key(job.key.id()).on[slot.device].loaded.get_or_insert(keep);
-        self.jobs.entry(job.rank).and_modify(|entry| entry.stages.key_load.push(when));
     }
 
     /// A worker is back from its device.
-    pub fn attempted(&mut self, slot: Slot, attempt: Attempt) {
-        let Some(Duty::Prove(job, parts)) = self.relieve(slot) else {
+    pub fn attempted(&mut self, id: WorkerId, attempt: Attempt) {
+        let Some(Duty::Prove(job, partitions)) = self.relieve(id) else {
             return self.discard(attempt);
         };
-        let Attempt { held, resident, result } = attempt;
-        let each = covered(held.clone()) / parts.len() as u32;
-        let presence = &mut self.ledger.key(job.key.id()).on[slot.device];
-        presence.resident = resident;
-        if result.is_ok() {
-            let pace = each.as_secs_f64().max(1e-6);
-            presence.pace = Some(presence.pace.map_or(pace, |last| (last + pace) / 2.0));
+        let Attempt { active, key_load, held, result } = attempt;
+        let mut entry = self.jobs.get_mut(&job.rank);
+        if let Some(entry) = &mut entry {
+            entry.stages.device.extend(active);
+            entry.stages.key_load.extend(key_load);
         }
-        if let Some(entry) = self.jobs.get_mut(&job.rank) {
-            entry.stages.device.extend(held);
-            for part in parts.iter().filter(|_| result.is_ok()) {
-                entry.status[part.index].state = PartitionState::Finishing;
-                entry.status[part.index].device = Some(each);
-            }
-        }
-        match result {
-            Ok(unfinished) => {
-                let resets = self.devices[slot.device].resets;
-                let computed = Computed { job, parts, device: slot.device, resets };
-                self.tasks.push(Task::Finish(computed, unfinished));
-            }
+        let unfinished = match result {
+            Ok(unfinished) => unfinished,
             Err(failure) => {
-                self.group_failed(job.rank, parts, slot.device, failure);
-                self.discard(job);
+                self.group_failed(job.rank, partitions, id.device, failure);
+                return self.discard(job);
+            }
+        };
+        let each = held / partitions.len() as u32;
+        let seconds = each.as_secs_f64().max(1e-6);
+        let pace = self.ledger.leased_key(job.key.id()).pace.entry(id.device).or_insert(seconds);
+        *pace = (*pace + seconds) / 2.0;
+        if let Some(entry) = entry {
+            for partition in &partitions {
+                entry.status[partition.index].state = PartitionState::Finishing;
+                entry.status[partition.index].device = Some(each);
+            }
+            if entry.out_of_memory.values().all(|last| last.at.elapsed() > REGROW_AFTER) {
+                entry.max_group = self.config.max_group.min(2 * entry.max_group);
             }
         }
+        let (device, resets) = (id.device, self.devices[id.device].resets);
+        self.tasks.push(Task::Finish(Computed { job, partitions, device, resets }, unfinished));
     }
 
-    /// A group has been verified. A missing proof was invalid though its witness is right.
-    pub fn finished(
-        &mut self,
-        computed: Computed,
-        proofs: Result<Vec<Option<Proof>>>,
-        when: Range<Instant>,
-    ) {
-        let Computed { job, parts, device, resets } = computed;
+    /// A group has been assembled and verified.
+    pub fn finished(&mut self, group: Computed, verified: Result<Verified>, when: Range<Instant>) {
+        let Computed { job, partitions, device, resets } = group;
         let (rank, key) = (job.rank, job.key.id());
         self.discard(job);
-        let proofs = match proofs {
-            Ok(proofs) => proofs,
+        let Verified { proofs, key_changed } = match verified {
+            Ok(verified) => verified,
             Err(error) => {
                 self.answer(rank, Some(error));
-                return self.free(rank.class, parts);
+                return self.free(rank.class, partitions);
             }
         };
         let mut done = Vec::new();
-        for (part, proof) in parts.into_iter().zip(proofs) {
+        for (partition, proof) in partitions.into_iter().zip(proofs) {
             let Some(proof) = proof else {
-                self.proof_was_invalid(rank, part, device, resets);
+                self.proof_was_invalid(rank, partition, device, resets);
                 continue;
             };
             self.devices[device].proofs += 1;
-            self.ledger.key(key).suspect = false;
-            // The same witness and key have now verified, so earlier attempts were the devices' fault.
-            for &culprit in &part.wrong_on {
+            self.ledger.leased_key(key).suspect = false;
+            // The witness has now verified, so if the key is the same the devices were at fault.
+            for &culprit in partition.wrong_on.iter().filter(|_| !key_changed) {
                 self.blame(culprit, rank, "it gave an invalid proof");
             }
             if let Some(entry) = self.jobs.get_mut(&rank) {
-                entry.status[part.index].state = PartitionState::Done;
-                entry.proofs.insert(part.index, proof);
+                entry.status[partition.index].state = PartitionState::Done;
+                entry.proofs.insert(partition.index, proof);
             }
-            done.push(part);
+            done.push(partition);
         }
         if let Some(entry) = self.jobs.get_mut(&rank) {
             entry.stages.finish.push(when);

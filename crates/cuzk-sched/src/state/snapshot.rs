@@ -4,12 +4,26 @@ use std::time::Duration;
 
 use cuzk_gpu::backend::DeviceInfo;
 
-use super::{Duty, Entry, Rank, State, Worker};
-use crate::{DeviceStatus, JobStatus, KeyStatus, Snapshot, WorkerStatus};
+use super::State;
+use super::device::{Device, Duty};
+use super::job::Entry;
+use crate::error::{Error, Result};
+use crate::rank::Rank;
+use crate::status::{DeviceStatus, Health, JobStatus, KeyStatus, Snapshot, WorkerStatus};
 
 impl State {
     pub fn progress(&self, rank: Rank) -> Option<JobStatus> {
         self.jobs.get(&rank).map(job_status)
+    }
+
+    pub fn check_devices(&self) -> Result<()> {
+        // A reset is brief, and jobs wait for it.
+        let has_passed = |device: &Device| device.is_alive() && device.health != Health::Starting;
+        match self.why_no_device() {
+            None if self.devices.iter().any(has_passed) => Ok(()),
+            None => Err(Error::NoDevice { reason: "none has passed its self-test yet".into() }),
+            Some(reason) => Err(Error::NoDevice { reason }),
+        }
     }
 
     /// The keys' residency is left empty, since only the back ends know it.
@@ -20,12 +34,12 @@ impl State {
             faults: device.faults,
             resets: device.resets,
             proofs: device.proofs,
-            workers: device.workers.iter().filter_map(worker_status).collect(),
+            workers: (0..device.workers.len()).filter_map(|at| worker_status(device, at)).collect(),
         });
         let keys = self.ledger.keys.values().map(|key| KeyStatus {
-            key: key.key.clone(),
+            key: key.needs.key.clone(),
             kind: key.kind.clone(),
-            reserved: key.is_reserved(),
+            reserved: key.is_permanent(),
             in_use: key.leases > 0,
             idle: if key.leases > 0 { Duration::ZERO } else { key.last_used.elapsed() },
             ram: key.bytes,
@@ -54,15 +68,18 @@ fn job_status(entry: &Entry) -> JobStatus {
     }
 }
 
-fn worker_status(worker: &Worker) -> Option<WorkerStatus> {
-    let (job, parts) = match &worker.duty {
-        Some((_, Duty::Prove(job, parts))) => (Some(job.rank.id), &parts[..]),
+/// `None` for the maintenance worker.
+fn worker_status(device: &Device, index: usize) -> Option<WorkerStatus> {
+    let worker = &device.workers[index];
+    let (job, group) = match &worker.duty {
+        Some((_, Duty::Prove(job, group))) => (Some(job.rank.id), &group[..]),
         _ => (None, &[][..]),
     };
     Some(WorkerStatus {
         class: worker.class?,
         busy: worker.duty.as_ref().map(|(since, _)| since.elapsed()),
+        waiting: device.interlock.is_awaited_by(index),
         job,
-        partitions: parts.iter().map(|part| part.index).collect(),
+        partitions: group.iter().map(|partition| partition.index).collect(),
     })
 }

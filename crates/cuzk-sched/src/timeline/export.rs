@@ -28,7 +28,7 @@ impl Timeline {
                     "ph": "X", "name": event.name, "pid": 1, "tid": tid,
                     "ts": event.start.as_nanos() as f64 / 1e3,
                     "dur": event.duration.as_nanos() as f64 / 1e3,
-                    "args": { "job": event.job },
+                    "args": { "job": event.job, "request_id": event.label },
                 })
             }));
         }
@@ -37,16 +37,16 @@ impl Timeline {
 
     /// The events laid out for drawing: each is in the first row of its track that is free by then.
     pub fn rows(&self) -> Vec<Row<'_>> {
-        let mut sorts: BTreeMap<(Track, bool), Vec<Row>> = BTreeMap::new();
+        let mut tracks: BTreeMap<(Track, bool), Vec<Row>> = BTreeMap::new();
         for event in &self.events {
-            let rows = sorts.entry((event.track, event.computes)).or_default();
+            let rows = tracks.entry((event.track, event.computes)).or_default();
             let free = |row: &&mut Row| row.events.last().is_some_and(|e| e.end() <= event.start);
             match rows.iter_mut().find(free) {
                 Some(row) => row.events.push(event),
                 None => rows.push(Row { title: self.title(event), events: vec![event] }),
             }
         }
-        sorts.into_values().flatten().collect()
+        tracks.into_values().flatten().collect()
     }
 
     fn title(&self, event: &Event) -> String {
@@ -55,9 +55,9 @@ impl Timeline {
             Track::Finish => "finish and verify".into(),
             Track::Device(index) if event.computes => {
                 let busy = self.busy(index).unwrap_or_default() * 100.0;
-                format!("device {index} kernels, {busy:.1}% busy")
+                format!("{} kernels, {busy:.1}% busy", self.device_names[index])
             }
-            Track::Device(index) => format!("device {index} copies"),
+            Track::Device(index) => format!("{} copies", self.device_names[index]),
         }
     }
 }
@@ -66,16 +66,17 @@ impl Timeline {
 mod tests {
     use crate::timeline::tests::timeline;
 
-    const SPANS: [(&str, bool, u64, u64); 3] =
+    const EVENTS: [(&str, bool, u64, u64); 3] =
         [("a<b", true, 0, 10), ("msm", true, 5, 10), ("ntt", true, 10, 10)];
 
     #[test]
     fn overlapping_events_get_rows_of_their_own_in_a_trace() {
         let trace: serde_json::Value =
-            serde_json::from_str(&timeline(9, &SPANS).perfetto()).unwrap();
+            serde_json::from_str(&timeline(9, &EVENTS).perfetto()).unwrap();
         let slices = trace["traceEvents"].as_array().unwrap().iter().filter(|e| e["ph"] == "X");
         let found: Vec<_> =
             slices.map(|e| format!("{} {} {}", e["name"], e["tid"], e["ts"])).collect();
         assert_eq!(found, [r#""a<b" 1 0.0"#, r#""ntt" 1 10000.0"#, r#""msm" 2 5000.0"#]);
+        assert_eq!(timeline(9, &EVENTS).rows()[0].title, "GPU 2 kernels, 100.0% busy");
     }
 }

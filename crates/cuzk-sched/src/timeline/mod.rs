@@ -4,6 +4,7 @@ mod export;
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cuzk_gpu::backend::TraceEvent;
@@ -24,8 +25,8 @@ pub enum Track {
     Finish,
 }
 
-/// A stretch of work.
-#[derive(Clone, Copy, Debug, Serialize)]
+/// One interval of work.
+#[derive(Clone, Debug, Serialize)]
 pub struct Event {
     /// Where.
     pub track: Track,
@@ -33,6 +34,8 @@ pub struct Event {
     pub name: &'static str,
     /// The [id](crate::Ticket::id) of the job that it was for; 0 for none.
     pub job: u64,
+    /// That job's [label](crate::Options::label).
+    pub label: Arc<str>,
     /// When it began, from the start of the engine.
     pub start: Duration,
     /// How long it took.
@@ -52,6 +55,7 @@ impl Event {
 #[derive(Clone, Debug)]
 pub struct Timeline {
     origin: Instant,
+    device_names: Vec<String>,
     events: Vec<Event>,
 }
 
@@ -80,65 +84,72 @@ impl Timeline {
     }
 }
 
-/// The time that lies in at least one of `stretches`.
-pub(crate) fn covered(mut stretches: Vec<Range<Instant>>) -> Duration {
-    stretches.sort_unstable_by_key(|stretch| stretch.start);
+/// The time that lies in at least one of `intervals`.
+pub(crate) fn covered(mut intervals: Vec<Range<Instant>>) -> Duration {
+    intervals.sort_unstable_by_key(|interval| interval.start);
     let (mut total, mut reached) = (Duration::ZERO, None);
-    for stretch in stretches {
-        let start = stretch.start.max(reached.unwrap_or(stretch.start));
-        total += stretch.end.saturating_duration_since(start);
-        reached = Some(start.max(stretch.end));
+    for interval in intervals {
+        let start = interval.start.max(reached.unwrap_or(interval.start));
+        total += interval.end.saturating_duration_since(start);
+        reached = Some(start.max(interval.end));
     }
     total
 }
 
-/// A result, and when it was worked out.
-pub(crate) type Timed<T> = (T, Range<Instant>);
+/// Where events take place, and for which job.
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub track: Track,
+    pub job: u64,
+    pub label: Arc<str>,
+}
 
 /// Collects events, and forgets the oldest.
 pub(crate) struct Recorder {
     origin: Instant,
+    device_names: Vec<String>,
     capacity: usize,
     events: Mutex<VecDeque<Event>>,
 }
 
 impl Recorder {
-    pub fn new(capacity: usize) -> Self {
-        Self { origin: Instant::now(), capacity, events: Mutex::default() }
+    pub fn new(capacity: usize, device_names: Vec<String>) -> Self {
+        Self { origin: Instant::now(), device_names, capacity, events: Mutex::default() }
     }
 
     pub fn uptime(&self) -> Duration {
         self.origin.elapsed()
     }
 
-    pub fn record(&self, track: Track, job: u64, span: TraceEvent) {
-        let TraceEvent { name, computes, start, duration } = span;
+    pub fn record(&self, source: Source, event: TraceEvent) {
+        let Source { track, job, label } = source;
+        let TraceEvent { name, computes, start, duration } = event;
         let start = start.saturating_duration_since(self.origin);
         let mut events = self.events.lock();
-        events.push_back(Event { track, name, job, start, duration, computes });
+        events.push_back(Event { track, name, job, label, start, duration, computes });
         if events.len() > self.capacity {
             events.pop_front();
         }
     }
 
-    /// Runs `work` as an event, and returns when it ran. On a device's track it is no kernel.
+    /// Runs `work` as an event, and returns when it ran. On a device's track it counts as a copy.
     pub fn time<T>(
         &self,
-        (track, name): (Track, &'static str),
-        job: u64,
+        source: Source,
+        name: &'static str,
         work: impl FnOnce() -> T,
-    ) -> Timed<T> {
+    ) -> (T, Range<Instant>) {
         let start = Instant::now();
         let result = work();
-        let (duration, computes) = (start.elapsed(), !matches!(track, Track::Device(_)));
-        self.record(track, job, TraceEvent { name, computes, start, duration });
+        let (duration, computes) = (start.elapsed(), !matches!(source.track, Track::Device(_)));
+        self.record(source, TraceEvent { name, computes, start, duration });
         (result, start..start + duration)
     }
 
     pub fn timeline(&self) -> Timeline {
         let mut events = Vec::from(self.events.lock().clone());
         events.sort_by_key(|event| event.start);
-        Timeline { origin: self.origin, events }
+        Timeline { origin: self.origin, device_names: self.device_names.clone(), events }
     }
 }
 
@@ -150,27 +161,27 @@ mod tests {
     use super::*;
 
     /// Events of device 0 as (name, computes, start, length), in milliseconds.
-    pub fn timeline(capacity: usize, spans: &[(&'static str, bool, u64, u64)]) -> Timeline {
-        let recorder = Recorder::new(capacity);
-        for &(name, computes, start, length) in spans {
+    pub fn timeline(capacity: usize, events: &[(&'static str, bool, u64, u64)]) -> Timeline {
+        let recorder = Recorder::new(capacity, vec!["GPU 2".into()]);
+        for &(name, computes, start, length) in events {
             let start = recorder.origin + Duration::from_millis(start);
-            let span =
+            let event =
                 TraceEvent { name, computes, start, duration: Duration::from_millis(length) };
-            recorder.record(Track::Device(0), 7, span);
+            recorder.record(Source { track: Track::Device(0), job: 7, label: "x".into() }, event);
         }
         recorder.timeline()
     }
 
     #[test]
     fn busy_counts_overlapping_kernels_once_and_copies_never() {
-        let spans = [
+        let events = [
             ("a", true, 100, 30),
             ("b", true, 110, 30),
             ("copy", false, 0, 500),
             ("c", true, 190, 10),
         ];
-        assert_eq!(timeline(9, &spans).busy(0), Some(0.5));
-        assert_eq!(timeline(9, &spans).busy(1), None);
+        assert_eq!(timeline(9, &events).busy(0), Some(0.5));
+        assert_eq!(timeline(9, &events).busy(1), None);
     }
 
     #[test]
@@ -185,12 +196,12 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
         #[test]
-        fn covered_equals_counting(spans in prop::collection::vec((0u64..50, 0u64..20), 0..9)) {
+        fn covered_equals_counting(events in prop::collection::vec((0u64..50, 0u64..20), 0..9)) {
             let origin = Instant::now();
             let at = |second| origin + Duration::from_secs(second);
-            let counted = (0..70).filter(|t| spans.iter().any(|&(s, n)| (s..s + n).contains(t)));
-            let stretches = spans.iter().map(|&(s, n)| at(s)..at(s + n)).collect();
-            prop_assert_eq!(covered(stretches), Duration::from_secs(counted.count() as u64));
+            let counted = (0..70).filter(|t| events.iter().any(|&(s, n)| (s..s + n).contains(t)));
+            let intervals = events.iter().map(|&(s, n)| at(s)..at(s + n)).collect();
+            prop_assert_eq!(covered(intervals), Duration::from_secs(counted.count() as u64));
         }
     }
 }

@@ -1,172 +1,109 @@
 //! The calls that a worker makes of its back end.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
-use cuzk_gpu::backend::Keep;
-use cuzk_gpu::{ProvingKey, groth16};
+use cuzk_gpu::groth16;
 use cuzk_pce::Witness;
 
-use super::{Shared, Unfinished};
-use crate::error::contain;
-use crate::interlock::{Claim, Turn};
+use super::Shared;
+use crate::interlock::{Usage, WorkerGate};
+use crate::rank::Rank;
 use crate::selftest::self_test;
-use crate::state::{Admitted, Attempt, Failure, Rank, Slot};
-use crate::timeline::Timed;
-use crate::{Class, Error, Track};
-
-pub(crate) enum Call {
-    Prove {
-        job: Arc<Admitted>,
-        witnesses: Vec<Arc<Witness>>,
-        /// How to load the key first, if the device does not have it.
-        load: Option<Keep>,
-        /// Whether the device has it reserved.
-        reserved: bool,
-    },
-    Load {
-        key: Arc<ProvingKey>,
-        keep: Keep,
-        class: Class,
-    },
-    Evict(Arc<ProvingKey>),
-    Recover {
-        reset: bool,
-        reserved: Vec<Arc<ProvingKey>>,
-    },
-}
+use crate::state::job::Admitted;
+use crate::state::task::{Attempt, Call, Failure, Unfinished, WorkerId};
+use crate::timeline::{Source, Track};
 
 impl Shared {
-    pub(super) fn call(self: &Arc<Self>, slot: Slot, call: Call) {
-        let backend = &self.devices[slot.device].backend;
+    pub(super) fn call(self: &Arc<Self>, id: WorkerId, call: Call) {
+        let backend = &self.devices[id.device].backend;
         match call {
-            Call::Prove { job, witnesses, load, reserved } => {
-                let attempt = self.prove(slot, &job, witnesses, load, reserved);
-                self.update(|state| state.attempted(slot, attempt));
+            Call::Prove { job, witnesses } => {
+                let attempt = self.prove(id, &job, witnesses);
+                self.update(|state| state.attempted(id, attempt));
             }
             Call::Load { key, keep, class } => {
-                let result = self.preload(slot, &key, keep, class);
-                let result = result.map(|()| self.is_resident(slot, &key));
-                self.update(|state| state.preloaded(slot, result));
+                let (rank, never) = (Rank::new(class, 0, 0), AtomicBool::new(false));
+                let source = Source { track: Track::Device(id.device), job: 0, label: "".into() };
+                let mut gate = self.gate(id, rank, source.clone(), &never);
+                let load = move || Failure::catch(|| backend.load(&key, keep, &mut gate));
+                let (result, _) = self.recorder.time(source, "key load", load);
+                self.update(|state| state.loaded(id, result));
             }
-            Call::Evict(key) => {
-                let result = contain("the back end", move || backend.evict(&key));
-                self.update(|state| state.evicted(slot, result.map_err(|panic| panic.to_string())));
-            }
-            Call::Recover { reset, reserved } => {
-                let result = contain("the self-test", || self.recover(slot, reset, &reserved));
-                let result = result.unwrap_or_else(|panic| Err(panic.to_string()));
-                self.update(|state| state.recovered(slot, result));
+            Call::Evict(key) => self.maintain(id, move || backend.evict(&key)),
+            Call::Shrink => self.maintain(id, || backend.shrink()),
+            Call::Recover { reset } => {
+                let result = self.recover(id, reset);
+                self.update(|state| state.recovered(id, result));
             }
         }
     }
 
-    fn prove(
-        &self,
-        slot: Slot,
-        job: &Admitted,
-        witnesses: Vec<Arc<Witness>>,
-        load: Option<Keep>,
-        reserved: bool,
-    ) -> Attempt {
-        let backend = &*self.devices[slot.device].backend;
-        let mut turn = self.turn(slot, job.rank, reserved, &job.answered);
-        let mut resident = false;
-        let result = guard(|| {
-            if let Some(keep) = load {
-                let (result, when) = self.load(&job.key, keep, &mut turn);
-                result?;
-                self.state.lock().key_loaded(slot, keep, when);
-                turn.held.clear();
-            }
+    fn prove(&self, id: WorkerId, job: &Admitted, witnesses: Vec<Arc<Witness>>) -> Attempt {
+        let backend = &*self.devices[id.device].backend;
+        let (start, source) = (Instant::now(), job.source(Track::Device(id.device)));
+        let mut gate = self.gate(id, job.rank, source, &job.answered);
+        let mut was_cold = false;
+        let result = Failure::catch(|| {
+            let residency = backend.residency(&job.key);
+            was_cold = residency.device + residency.host == 0;
             let mut pending =
-                groth16::start(backend, &job.key, &witnesses, &self.config.tuning, &mut turn)?;
+                groth16::start(backend, &job.key, &witnesses, &self.config.tuning, &mut gate)?;
             pending.drop_witnesses();
-            resident = self.is_resident(slot, &job.key);
             Ok(match self.config.split_api {
                 true => Unfinished::Pending(pending),
                 false => Unfinished::Assembled(pending.finish(&self.config.throttle)?),
             })
         });
-        Attempt { held: std::mem::take(&mut turn.held), resident, result }
+        let Usage { waits, held, copies } = std::mem::take(&mut gate.usage);
+        let active = gaps(start..Instant::now(), &waits);
+        // A back end loads a key before it first asks for the interlock, or in copies later on.
+        let key_load = if was_cold { [&active[..1], &copies].concat() } else { Vec::new() };
+        Attempt { active, key_load, held, result }
     }
 
-    fn preload(
-        &self,
-        slot: Slot,
-        key: &Arc<ProvingKey>,
-        keep: Keep,
-        class: Class,
-    ) -> Result<(), Failure> {
-        let never = AtomicBool::new(false);
-        guard(|| {
-            self.load(key, keep, &mut self.turn(slot, Rank::new(class, 0, 0), false, &never)).0
-        })
+    fn maintain(self: &Arc<Self>, id: WorkerId, work: impl FnOnce()) {
+        let result = Failure::catch(|| {
+            work();
+            Ok(())
+        });
+        self.update(|state| state.maintained(id, result));
     }
 
-    fn recover(
-        &self,
-        slot: Slot,
-        reset: bool,
-        reserved: &[Arc<ProvingKey>],
-    ) -> Result<Vec<u64>, String> {
-        let backend = &*self.devices[slot.device].backend;
+    fn recover(&self, id: WorkerId, reset: bool) -> Result<(), Failure> {
+        let backend = &*self.devices[id.device].backend;
         if reset {
-            backend.reset().map_err(|error| format!("it could not be reset: {error}"))?;
+            Failure::catch(|| backend.reset()).map_err(|failure| match failure {
+                Failure::Fatal(_) => failure,
+                _ => Failure::Fault(format!("it could not be reset: {failure}")),
+            })?;
         }
-        if self.config.self_test {
-            self_test(backend)?;
+        match Failure::catch(|| if self.config.self_test { self_test(backend) } else { Ok(None) }) {
+            Ok(None) => Ok(()),
+            Ok(Some(what)) => Err(Failure::Fault(format!("its self-test gave a wrong {what}"))),
+            Err(Failure::Fault(why)) => Err(Failure::Fault(format!("its self-test failed: {why}"))),
+            Err(failure) => Err(failure),
         }
-        let reloads =
-            |key: &&Arc<_>| self.preload(slot, key, Keep::Reserved, Class::Urgent).is_ok();
-        Ok(reserved.iter().filter(reloads).map(|key| key.id()).collect())
     }
 
-    fn load(
-        &self,
-        key: &Arc<ProvingKey>,
-        keep: Keep,
-        turn: &mut Turn,
-    ) -> Timed<cuzk_gpu::Result<()>> {
-        let (device, job) = (turn.device, turn.claim.rank.id);
-        let backend = &self.devices[device].backend;
-        self.recorder
-            .time((Track::Device(device), "key load"), job, || backend.load(key, keep, turn))
-    }
-
-    fn is_resident(&self, slot: Slot, key: &ProvingKey) -> bool {
-        self.devices[slot.device].backend.residency(key).device >= key.bytes()
-    }
-
-    fn turn<'a>(
+    fn gate<'a>(
         &'a self,
-        slot: Slot,
+        id: WorkerId,
         rank: Rank,
-        reserved: bool,
+        source: Source,
         cancelled: &'a AtomicBool,
-    ) -> Turn<'a> {
-        Turn {
-            interlock: &self.devices[slot.device].interlock,
-            recorder: &self.recorder,
-            device: slot.device,
-            claim: Claim { rank, worker: slot.worker, reserved },
-            cancelled,
-            preempt: self.config.preempt,
-            since: None,
-            held: Vec::new(),
-        }
+    ) -> WorkerGate<'a> {
+        let interlock = &self.devices[id.device].interlock;
+        let timeline = (&self.recorder, source);
+        WorkerGate::new(interlock, timeline, (rank, id.worker), cancelled, self.config.preempt)
     }
 }
 
-/// Calls a back end, and says whose fault a failure is. After a panic its state is unknown.
-fn guard<T>(call: impl FnOnce() -> cuzk_gpu::Result<T>) -> Result<T, Failure> {
-    use cuzk_gpu::Error::{Cancelled, Device, OutOfMemory, TooLarge, Unavailable};
-    let result =
-        contain("the back end", call).map_err(|panic| Failure::Fault(panic.to_string()))?;
-    result.map_err(|error| match error {
-        Cancelled => Failure::CalledOff,
-        OutOfMemory { .. } | TooLarge { .. } => Failure::NoRoom(error.to_string()),
-        Device { .. } | Unavailable { .. } => Failure::Fault(error.to_string()),
-        _ => Failure::Hopeless(Error::Key(error.into())),
-    })
+/// The parts of `whole` outside `holes`, which lie inside it and in order.
+fn gaps(whole: Range<Instant>, holes: &[Range<Instant>]) -> Vec<Range<Instant>> {
+    let starts = [whole.start].into_iter().chain(holes.iter().map(|hole| hole.end));
+    let ends = holes.iter().map(|hole| hole.start).chain([whole.end]);
+    starts.zip(ends).map(|(start, end)| start..end).collect()
 }

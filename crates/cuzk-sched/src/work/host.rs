@@ -8,21 +8,27 @@ use cuzk_gpu::ProvingKey;
 use cuzk_gpu::groth16::{Proof, verify};
 use cuzk_pce::Witness;
 
-use super::{Shared, Unfinished};
-use crate::error::contain;
-use crate::state::{Admitted, Computed, Lease, Part};
-use crate::{Error, Result, Track};
+use super::Shared;
+use crate::error::{Error, Result, contain};
+use crate::state::job::{Admitted, Partition};
+use crate::state::ledger::Lease;
+use crate::state::task::{Computed, Synthesized, Unfinished, Verified};
+use crate::timeline::Track;
 
 impl Shared {
     pub(super) fn synthesize(self: &Arc<Self>, job: &Admitted, index: usize, lease: Lease) {
-        let (made, when) = self.recorder.time((Track::Synthesis, "witness"), job.rank.id, || {
-            contain("synthesis", || witness_for_request(job, index))?
-        });
+        let make = || {
+            let (witness, public_inputs) = witness_for_request(job, index)?;
+            let residency = self.backends().map(|backend| backend.residency(&job.key)).collect();
+            Ok(Synthesized { witness, public_inputs, residency })
+        };
+        let source = job.source(Track::Synthesis);
+        let (made, when) = self.recorder.time(source, "witness", || contain("synthesis", make)?);
         self.update(|state| state.synthesized((job.rank, index), lease, made, when));
     }
 
-    pub(super) fn finish(self: &Arc<Self>, computed: Computed, proofs: Unfinished) {
-        let Computed { job, parts, .. } = &computed;
+    pub(super) fn finish(self: &Arc<Self>, group: Computed, proofs: Unfinished) {
+        let Computed { job, partitions, .. } = &group;
         let finish = || {
             if job.answered.load(Ordering::Relaxed) {
                 return Err(Error::Cancelled);
@@ -33,11 +39,13 @@ impl Shared {
                     pending.finish(&self.config.throttle).map_err(|e| Error::Key(e.into()))?
                 }
             };
-            keep_valid(&job.key, parts, proofs)
+            let proofs = keep_valid(&job.key, partitions, proofs)?;
+            let was_wrong = partitions.iter().any(|partition| !partition.wrong_on.is_empty());
+            Ok(Verified { proofs, key_changed: was_wrong && job.job.key_changed() })
         };
-        let event = (Track::Finish, "finish");
-        let (proofs, when) = self.recorder.time(event, job.rank.id, || contain("finish", finish)?);
-        self.update(|state| state.finished(computed, proofs, when));
+        let source = job.source(Track::Finish);
+        let (proofs, when) = self.recorder.time(source, "finish", || contain("finish", finish)?);
+        self.update(|state| state.finished(group, proofs, when));
     }
 }
 
@@ -64,17 +72,23 @@ fn witness_for_request(job: &Admitted, index: usize) -> Result<(Witness, Vec<Sca
 }
 
 /// Verifies a group. An invalid proof becomes `None`, unless its witness is to blame.
-fn keep_valid(key: &ProvingKey, parts: &[Part], proofs: Vec<Proof>) -> Result<Vec<Option<Proof>>> {
-    let inputs: Vec<_> = parts.iter().map(|part| part.public_inputs.clone()).collect();
+fn keep_valid(
+    key: &ProvingKey,
+    group: &[Partition],
+    proofs: Vec<Proof>,
+) -> Result<Vec<Option<Proof>>> {
+    let inputs: Vec<_> = group.iter().map(|partition| partition.public_inputs.clone()).collect();
     if verify(key.verifier(), &proofs, &inputs).is_ok() {
         return Ok(proofs.into_iter().map(Some).collect());
     }
-    let judge = |(at, part): (usize, &Part)| {
+    let judge = |(at, partition): (usize, &Partition)| {
         if verify(key.verifier(), &proofs[at..=at], &inputs[at..=at]).is_ok() {
             return Ok(Some(proofs[at].clone()));
         }
-        key.circuit().check(&part.witness).map_err(|error| Error::input(part.index, error))?;
+        key.circuit()
+            .check(&partition.witness)
+            .map_err(|error| Error::input(partition.index, error))?;
         Ok(None)
     };
-    parts.iter().enumerate().map(judge).collect()
+    group.iter().enumerate().map(judge).collect()
 }

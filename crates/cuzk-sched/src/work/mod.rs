@@ -6,40 +6,18 @@ mod host;
 use std::sync::Arc;
 
 use cuzk_gpu::Backend;
-use cuzk_gpu::groth16::{Pending, Proof};
+use cuzk_gpu::backend::DeviceInfo;
 use parking_lot::{Condvar, Mutex};
 use rayon::ThreadPool;
 
-pub(crate) use self::device::Call;
-use crate::error::contain;
+use crate::config::Config;
+use crate::error::{Result, contain};
 use crate::interlock::Interlock;
-use crate::pools::{Lane, worker_pool};
-use crate::state::{Admitted, Computed, Lease, Part, Slot, State, worker_classes};
+use crate::job::Class;
+use crate::pools::{HostPools, worker_pool};
+use crate::state::task::Task;
+use crate::state::{self, State};
 use crate::timeline::Recorder;
-use crate::{Class, Config, Result};
-
-/// Something to do. Each ends by reporting to the state.
-pub(crate) enum Task {
-    Synthesize {
-        job: Arc<Admitted>,
-        index: usize,
-        lease: Lease,
-    },
-    Device(Slot, Call),
-    Finish(Computed, Unfinished),
-    Free(Class, Vec<Part>),
-    /// Gives a job its answer.
-    Deliver(Box<dyn FnOnce() + Send>),
-    /// Runs other code of the caller's.
-    Call(Box<dyn FnOnce() + Send>),
-}
-
-/// A group's proofs as they leave a worker.
-pub(crate) enum Unfinished {
-    Pending(Pending),
-    /// Without the split API, the worker has assembled them.
-    Assembled(Vec<Proof>),
-}
 
 pub(crate) struct Device {
     pub backend: Arc<dyn Backend>,
@@ -54,83 +32,107 @@ pub(crate) struct Shared {
     changed: Condvar,
     pub devices: Vec<Device>,
     /// By class.
-    lanes: Vec<Lane>,
+    pools: Vec<HostPools>,
     pub recorder: Recorder,
 }
 
 impl Shared {
     pub fn new(backends: Vec<Arc<dyn Backend>>, config: Config, ram: u64) -> Result<Self> {
-        let count = backends.len();
-        let device = |backend: Arc<dyn Backend>| {
-            let pools = worker_classes(&config).into_iter().map(|_| worker_pool(&*backend, count));
-            Ok(Device {
-                workers: pools.collect::<Result<_>>()?,
-                backend,
-                interlock: Arc::default(),
-            })
-        };
-        let devices: Vec<_> = backends.into_iter().map(device).collect::<Result<_>>()?;
-        let interlocks: Vec<_> = devices.iter().map(|device| device.interlock.clone()).collect();
+        let infos: Vec<_> = backends.iter().map(|backend| backend.info()).collect();
+        let (mut devices, mut states) = (Vec::new(), Vec::new());
+        for (backend, info) in backends.into_iter().zip(&infos) {
+            let interlock = Arc::<Interlock>::default();
+            let state = state::device::Device::new(info, interlock.clone(), &config);
+            let workers = (0..state.worker_count()).map(|_| worker_pool(info, infos.len()));
+            devices.push(Device { backend, interlock, workers: workers.collect::<Result<_>>()? });
+            states.push(state);
+        }
+        let pools = Class::ALL.map(|class| HostPools::new(class, &config));
+        let names = infos.iter().map(DeviceInfo::to_string).collect();
         Ok(Self {
-            state: Mutex::new(State::new(config.clone(), ram, &interlocks)),
+            state: Mutex::new(State::new(config.clone(), ram, states)),
             changed: Condvar::new(),
             devices,
-            lanes: Class::ALL
-                .iter()
-                .map(|&class| Lane::new(class, &config))
-                .collect::<Result<_>>()?,
-            recorder: Recorder::new(config.timeline_events),
+            pools: pools.into_iter().collect::<Result<_>>()?,
+            recorder: Recorder::new(config.timeline_events, names),
             config,
         })
     }
 
+    pub fn backends(&self) -> impl Iterator<Item = &dyn Backend> {
+        self.devices.iter().map(|device| &*device.backend)
+    }
+
     /// Applies an event, and starts all that follows from it.
-    pub fn update<T>(self: &Arc<Self>, event: impl FnOnce(&mut State) -> T) -> T {
+    pub fn update(self: &Arc<Self>, event: impl FnOnce(&mut State)) {
+        let infallible = |state: &mut State| {
+            event(state);
+            Ok(())
+        };
+        // The only error is a panic, which every job has then been given.
+        self.try_update(infallible).ok();
+    }
+
+    /// [`update`](Self::update), for an event that can be refused.
+    pub fn try_update<T>(
+        self: &Arc<Self>,
+        event: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<T> {
         let mut state = self.state.lock();
-        let result = event(&mut state);
-        state.dispatch();
+        let result = contain("the scheduler", || (event(&mut state), state.dispatch()).0);
+        if let Err(panic) = &result {
+            state.abandon(panic);
+        }
         let mut tasks = std::mem::take(&mut state.tasks);
         drop(state);
         self.changed.notify_all();
-        // The caller's code runs on this thread, so it goes last.
-        tasks.sort_by_key(|task| matches!(task, Task::Deliver(_) | Task::Call(_)));
+        // These run on this thread and may block, so they go last, and answers before the log.
+        tasks
+            .sort_by_key(|task| (matches!(task, Task::Later(_)), matches!(task, Task::Deliver(_))));
         tasks.into_iter().for_each(|task| self.start(task));
-        result
+        result?
     }
 
-    pub fn wait_until(&self, done: impl Fn(&State) -> bool) {
-        self.changed.wait_while(&mut self.state.lock(), |state| !done(state));
+    /// Blocks until `poll` gives something. It may change the state, but not so that work can start.
+    pub fn wait_for<T>(&self, mut poll: impl FnMut(&mut State) -> Option<T>) -> T {
+        let mut state = self.state.lock();
+        loop {
+            match poll(&mut state) {
+                Some(found) => return found,
+                None => self.changed.wait(&mut state),
+            }
+        }
+    }
+
+    pub fn wait_until(&self, holds: impl Fn(&State) -> bool) {
+        self.wait_for(|state| holds(state).then_some(()));
     }
 
     fn start(self: &Arc<Self>, task: Task) {
-        let (shared, lane) = (self.clone(), |class: Class| &self.lanes[class as usize]);
+        let (shared, pools) = (self.clone(), |class: Class| &self.pools[class as usize]);
         match task {
             Task::Synthesize { job, index, lease } => {
-                lane(job.rank.class).synthesis.spawn(move || shared.synthesize(&job, index, lease));
+                pools(job.rank.class)
+                    .synthesis
+                    .spawn(move || shared.synthesize(&job, index, lease));
             }
-            Task::Device(slot, call) => {
-                self.devices[slot.device].workers[slot.worker]
-                    .spawn(move || shared.call(slot, call));
+            Task::Device(id, call) => {
+                self.devices[id.device].workers[id.worker].spawn(move || shared.call(id, call));
             }
-            Task::Finish(computed, proofs) => {
-                lane(computed.job.rank.class).finish.spawn(move || shared.finish(computed, proofs));
+            Task::Finish(group, proofs) => {
+                pools(group.job.rank.class).finish.spawn(move || shared.finish(group, proofs));
             }
-            Task::Free(class, parts) => lane(class).finish.spawn(move || {
-                let leases = parts.into_iter().map(|part| part.lease).collect();
+            Task::Free(class, partitions) => pools(class).finish.spawn(move || {
+                let leases = partitions.into_iter().map(|partition| partition.lease).collect();
                 shared.update(|state| state.freed(leases));
             }),
-            Task::Deliver(callback) => {
-                call_back(callback);
+            // The panic hook reports a panic in a callback, and nobody else is left to tell.
+            Task::Later(action) => drop(contain("a callback", action)),
+            Task::Deliver(answer) => {
+                drop(contain("a callback", answer));
                 self.state.lock().undelivered -= 1;
                 self.changed.notify_all();
             }
-            Task::Call(callback) => call_back(callback),
         }
-    }
-}
-
-fn call_back(callback: impl FnOnce()) {
-    if let Err(error) = contain("a callback", callback) {
-        tracing::error!("{error}");
     }
 }

@@ -92,6 +92,46 @@ fn a_queued_job_that_no_longer_fits_fails_and_does_not_wait_for_ever() {
 }
 
 #[test]
+fn a_job_waits_while_a_reserved_key_is_replaced_and_is_not_refused() {
+    let (witness, [old, new, own]) = (Latch::default(), [key(), key(), key()]);
+    let rig = Rig::new(&[&holding_keys(200 * MIB)], config());
+    rig.preload(&old, "Urgent", Keep::Reserved).unwrap();
+    let on_old = rig.send(job(&old, 1, 1).held(0, &witness), Urgent);
+    rig.demote(&old);
+    rig.preload(&new, "Urgent", Keep::Reserved).unwrap();
+    let waiting = rig.send(job(&own, 2, 1).weighing(250 * MIB), Bulk);
+    assert_eq!(count(&waiting, Pending), 1);
+    witness.open();
+    succeed([&on_old, &waiting]);
+}
+
+#[test]
+fn a_charge_takes_its_turn_for_ram_and_holds_it_until_it_is_dropped() {
+    let (witness, key, (grant, grants)) = (Latch::default(), key(), std::sync::mpsc::channel());
+    let rig = Rig::new(&[&Fake::sound()], config());
+    let charge = |class, mib: u64| {
+        let grant = grant.clone();
+        rig.charge(class, mib * MIB, move |result| grant.send(result.map(|()| mib)).unwrap())
+    };
+    assert!(
+        matches!(charge(Bulk, 701), Err(Error::TooLarge { budget, .. }) if budget == 700 * MIB)
+    );
+    let running = rig.send(job(&key, 1, 1).weighing(400 * MIB).held(0, &witness), Bulk);
+    let [withdrawn, large, urgent] =
+        [(Bulk, 600), (Bulk, 500), (Urgent, 50)].map(|(class, mib)| charge(class, mib).unwrap());
+    assert_eq!(grants.try_iter().flatten().collect::<Vec<_>>(), [50]);
+    drop((withdrawn, urgent));
+    witness.open();
+    succeed([&running]);
+    assert_eq!(grants.recv().unwrap().unwrap(), 500);
+    let waiting = rig.send(job(&key, 2, 1).weighing(400 * MIB), Bulk);
+    assert_eq!(count(&waiting, Pending), 1);
+    drop(large);
+    succeed([&waiting]);
+    rig.settle();
+}
+
+#[test]
 fn evicting_frees_every_device_unless_a_job_needs_the_key() {
     let (fakes, key, witness) = ([holding_keys(MIB), holding_keys(MIB)], key(), Latch::default());
     let rig = Rig::new(&fakes.each_ref(), config());

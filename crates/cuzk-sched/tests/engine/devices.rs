@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use cuzk_gpu::backend::Keep;
 use cuzk_sched::Class::{Bulk, Deadline, Urgent};
-use cuzk_sched::{Config, Error};
+use cuzk_sched::{Config, Engine, Error, Health};
 
 use crate::fake::{Fake, Step, Trouble};
 use crate::fixture::{Latch, Rig, config, job, key, succeed, until};
@@ -37,12 +38,36 @@ fn eight_devices_compute_one_job_at_once() {
 
 #[test]
 fn a_slow_device_gets_the_smaller_share_once_it_has_been_timed() {
-    let (fast, slow, key) = (taking(1), taking(150), key());
-    let rig = Rig::new(&[&slow, &fast], config());
-    rig.prove(job(&key, 1, 2)).unwrap();
-    assert_eq!((partitions(&slow), partitions(&fast)), (1, 1));
+    let (key, start, fast_is_done) = (key(), Instant::now(), Latch::default());
+    let (fast, latch) = (Fake::sound(), fast_is_done.clone());
+    // However loaded the machine, this holds its interlock 20 times as long as the fast one can have.
+    let slow = Fake::new(move |visit| {
+        if (visit.step, visit.tag) == (Step::Kernel(0), 1) {
+            latch.wait();
+            std::thread::sleep(20 * start.elapsed());
+        }
+        None
+    });
+    let rig = Rig::new(&[&slow, &fast], Config { self_test: false, ..config() });
+    let first = rig.send(job(&key, 1, 2), Bulk);
+    until(|| partitions(&fast) == 1);
+    fast_is_done.open();
+    succeed([&first]);
     rig.prove(job(&key, 2, 10)).unwrap();
-    assert!(partitions(&fast) > partitions(&slow));
+    assert_eq!((partitions(&slow), partitions(&fast)), (1, 11));
+}
+
+#[test]
+fn a_device_that_hangs_in_its_self_test_holds_up_no_key_and_no_job() {
+    let (never, key) = (Latch::default(), key());
+    let (stuck, sound) = (Fake::new(never.at(Step::SelfTest)), Fake::sound());
+    let rig = Rig(Engine::new(vec![stuck.clone(), sound.clone()], config()).unwrap());
+    rig.start_preload(&key, "Urgent", Keep::Reserved).unwrap().wait_for_one().unwrap();
+    succeed(&[Urgent, Bulk].map(|class| rig.send(job(&key, 1, 2), class)));
+    assert_eq!(rig.snapshot().devices[0].health, Health::Starting);
+    assert!(rig.check_devices().is_ok());
+    never.open();
+    until(|| stuck.holds(&key) == Some(Keep::Reserved));
 }
 
 /// With `--nocapture` it prints the table in the scheduling guide.

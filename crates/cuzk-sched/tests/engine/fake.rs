@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 
 use crate::fixture::tag_of;
 
-/// A call of `sums` is `Upload`, the gate, `Kernel(0)`, a slice pause, `Kernel(1)`, a stage pause,
+/// A call of `sums` is `Load` if need be, `Upload`, the gate, `Kernel(0)`, a slice pause, `Kernel(1)`, a stage pause,
 /// `Kernel(2)` and `Download`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -28,6 +28,8 @@ pub enum Step {
     Reset,
     Load,
     Evict,
+    Shrink,
+    Background,
     Upload,
     Kernel(u8),
     Download,
@@ -46,6 +48,8 @@ pub enum Trouble {
     Panic,
     /// Every call fails from then on, until a reset.
     Fault,
+    /// Only a new process would help.
+    Fatal,
     OutOfMemory,
     Wrong,
     BadPoint,
@@ -58,6 +62,8 @@ pub struct Fake {
     /// `None` if no key fits.
     footprint: Option<Footprint>,
     cpu: Cpu,
+    /// `None` for a device that the watchdog leaves alone.
+    ordinal: Mutex<Option<usize>>,
     log: Mutex<Vec<Visit>>,
     keys: Mutex<HashMap<u64, Keep>>,
     poisoned: AtomicBool,
@@ -91,12 +97,18 @@ impl Fake {
             script: Box::new(script),
             footprint,
             cpu: Cpu::new(),
+            ordinal: Some(0).into(),
             log: Mutex::default(),
             keys: Mutex::default(),
             poisoned: AtomicBool::new(false),
             computing: AtomicUsize::new(0),
             collisions: AtomicUsize::new(0),
         })
+    }
+
+    pub fn numbered(self: Arc<Self>, ordinal: Option<usize>) -> Arc<Self> {
+        *self.ordinal.lock() = ordinal;
+        self
     }
 
     pub fn visits(&self, step: Step) -> Vec<Visit> {
@@ -127,6 +139,9 @@ impl Fake {
         match trouble {
             _ if self.poisoned.load(SeqCst) => {
                 Err(Error::Device { call: "a fake kernel", reason: "illegal address".into() })
+            }
+            Some(Trouble::Fatal) => {
+                Err(Error::Fatal { call: "a fake kernel", reason: "launch failure".into() })
             }
             Some(Trouble::Panic) => panic!("the fake panics"),
             Some(Trouble::OutOfMemory) => {
@@ -175,7 +190,9 @@ impl Drop for Computing<'_> {
 
 impl Backend for Fake {
     fn info(&self) -> DeviceInfo {
-        let gpu = Some(GpuInfo { memory_total: 1 << 30, ..GpuInfo::default() });
+        let bus_id = Some("0000:41:00.0".into());
+        let gpu =
+            self.ordinal.lock().map(|ordinal| GpuInfo { ordinal, bus_id, ..GpuInfo::default() });
         DeviceInfo { kind: BackendKind::Emulator, gpu, ..self.cpu.info() }
     }
 
@@ -202,6 +219,10 @@ impl Proving for Fake {
         self.keys.lock().remove(&key.id());
     }
 
+    fn shrink(&self) {
+        self.visit(Step::Shrink, &[]).ok();
+    }
+
     fn residency(&self, key: &ProvingKey) -> Residency {
         let (device, reserved) =
             self.holds(key).map_or((0, false), |keep| (key.bytes(), keep == Keep::Reserved));
@@ -215,12 +236,17 @@ impl Proving for Fake {
         tuning: &Tuning,
         gate: &mut dyn Gate,
     ) -> Result<Vec<Sums>> {
-        let mut sums = self.cpu.sums(key, group, tuning, &mut OpenGate::default())?;
+        if self.holds(key).is_none() {
+            self.visit(Step::Load, &[])?;
+            self.keys.lock().entry(key.id()).or_insert(Keep::Cached);
+        }
         let early = self.visit(Step::Upload, group)?;
         gate.acquire(self.holds(key).unwrap_or(Keep::Cached))?;
         let computed = self.kernels_of(group, gate);
         gate.release();
-        if early | computed? | self.visit(Step::Download, group)? {
+        let is_wrong = early | computed? | self.visit(Step::Download, group)?;
+        let mut sums = self.cpu.sums(key, group, tuning, &mut OpenGate::default())?;
+        if is_wrong {
             sums[0].h += G1Projective::generator();
         }
         Ok(sums)
@@ -242,4 +268,9 @@ impl Primitives for Fake {
     }
 }
 
-impl KeyWork for Fake {}
+impl KeyWork for Fake {
+    fn scale_points(&self, points: &mut [G1Affine], scalars: &[Scalar]) -> Result<()> {
+        self.visit(Step::Background, &[])?;
+        self.cpu.scale_points(points, scalars)
+    }
+}

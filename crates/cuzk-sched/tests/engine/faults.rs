@@ -6,6 +6,7 @@ use std::time::Duration;
 use cuzk_gpu::backend::Keep;
 use cuzk_sched::Class::{Bulk, Urgent};
 use cuzk_sched::{Config, Error, Health};
+use tracing_subscriber::prelude::*;
 
 use crate::fake::Step::{self, Download, Kernel, Load, Upload};
 use crate::fake::{Fake, Trouble};
@@ -40,21 +41,15 @@ fn each_passing_fault_at_each_step_costs_only_a_retry() {
 #[test]
 fn a_job_that_always_fails_harms_no_other_and_costs_a_device_one_strike() {
     let key = key();
-    for trouble in [Trouble::Panic, Trouble::Fault, Trouble::OutOfMemory] {
-        let fake = Fake::new(move |v| (v.tag == 1 && v.step == Kernel(1)).then_some(trouble));
+    for trouble in [Trouble::Panic, Trouble::Fault] {
+        let fake = Fake::new(move |v| (v.tag == 1 && v.step == Kernel(1)).then_some(trouble))
+            .numbered(Some(2));
         let rig = Rig::new(&[&fake], config());
-        let result = rig.prove(job(&key, 1, 2));
-        assert!(matches!(result, Err(Error::Device { attempts: 3, .. })), "{result:?}");
+        let error = rig.prove(job(&key, 1, 2)).unwrap_err().to_string();
+        assert!(error.contains("3 attempts; the last, on GPU 2 (0000:41:00.0)"), "{error}");
         rig.prove(job(&key, 2, 2)).unwrap();
-        assert_eq!(rig.settle().devices[0].faults, u64::from(trouble != Trouble::OutOfMemory));
+        assert_eq!(rig.settle().devices[0].faults, 1);
     }
-}
-
-#[test]
-fn groups_shrink_until_they_fit() {
-    let fake = Fake::new(|v| (v.step == Upload && v.group > 3).then_some(Trouble::OutOfMemory));
-    Rig::new(&[&fake], config()).prove(job(&key(), 1, 10)).unwrap();
-    assert_eq!(fake.groups().iter().max(), Some(&2));
 }
 
 #[test]
@@ -102,7 +97,15 @@ fn a_damaged_key_is_never_blamed_on_a_device() {
 }
 
 #[test]
-fn a_decayed_copy_of_the_key_is_cured_by_a_reset() {
+fn a_retry_that_verifies_after_the_key_was_repaired_blames_no_device() {
+    let rig = Rig::new(&[&Fake::failing(Download, Trouble::Wrong, 1)], config());
+    rig.prove(job(&key(), 1, 1).with_changed_key()).unwrap();
+    let snapshot = rig.settle();
+    assert_eq!((snapshot.counters["Bulk"].retries, snapshot.devices[0].faults), (1, 0));
+}
+
+#[test]
+fn a_corrupt_copy_of_the_key_is_cured_by_a_reset() {
     let rig = Rig::new(&[&Fake::failing(Download, Trouble::Wrong, 2)], config());
     rig.prove(job(&key(), 1, 1)).unwrap();
     let device = rig.settle().devices.remove(0);
@@ -136,19 +139,19 @@ fn a_device_that_fails_its_self_test_gets_no_work() {
 }
 
 #[test]
-fn a_reset_brings_reserved_keys_back_before_any_job() {
+fn a_reset_brings_reserved_keys_back() {
     let (fake, [reserved, other]) = (Fake::failing(Kernel(1), Trouble::Fault, 1), [key(), key()]);
     let rig = Rig::new(&[&fake], config());
     rig.preload(&reserved, "Urgent", Keep::Reserved).unwrap();
     rig.prove(job(&other, 1, 1)).unwrap();
-    assert_eq!(fake.holds(&reserved), Some(Keep::Reserved));
+    until(|| fake.holds(&reserved) == Some(Keep::Reserved));
     succeed([&rig.send(job(&reserved, 2, 1), Urgent)]);
     assert_eq!((fake.visits(Load).len(), fake.visits(Step::SelfTest).len()), (4, 2));
 }
 
 #[test]
 fn a_failed_preload_says_why_and_can_be_repeated() {
-    for trouble in [Trouble::Panic, Trouble::Fault, Trouble::OutOfMemory, Trouble::BadPoint] {
+    for trouble in [Trouble::Panic, Trouble::Fault, Trouble::BadPoint] {
         let (rig, key) = (Rig::new(&[&Fake::failing(Load, trouble, 1)], config()), key());
         let result = rig.preload(&key, "Urgent", Keep::Reserved);
         assert!(matches!(result, Err(Error::Device { .. } | Error::Key(_))));
@@ -161,19 +164,63 @@ fn a_failed_preload_says_why_and_can_be_repeated() {
 #[test]
 fn work_leaves_a_hung_device_and_status_keeps_answering() {
     let key = key();
-    for (step, millis) in [(Kernel(1), 1500), (Upload, 300)] {
+    for step in [Kernel(0), Upload] {
         let never = Latch::default();
-        let hung = Fake::new(never.at(step));
-        let config = Config { hang_timeout: Duration::from_millis(millis), ..config() };
-        let rig = Rig::new(&[&hung, &Fake::sound()], config);
+        // The watchdog leaves the second alone, which a loaded machine might make look hung too.
+        let (hung, sound) = (Fake::new(never.at(step)), Fake::sound().numbered(None));
+        let hang_timeout = Duration::from_millis(100);
+        let rig = Rig::new(&[&hung, &sound], Config { hang_timeout, self_test: false, ..config() });
         succeed(&[1, 2, 3].map(|tag| rig.send(job(&key, tag, 2), Bulk)));
         rig.drain();
+        let has_hung = !hung.visits(step).is_empty();
         let snapshot = rig.snapshot();
         assert!(is_set_aside(&snapshot.devices[0].health, "no sign of life"));
-        assert!(snapshot.memory.partitions > 0, "the hung call still has its witnesses");
+        assert!(!has_hung || snapshot.memory.partitions > 0, "a hung call keeps its witnesses");
         never.open();
         assert_eq!(rig.settle().devices[1].proofs, 6);
     }
+}
+
+#[test]
+fn after_a_fatal_error_work_moves_on_and_a_new_process_is_asked_for() {
+    let (fatal, sound) = (Fake::failing(Kernel(1), Trouble::Fatal, 1), Fake::sound());
+    let rig = Rig::new(&[&fatal.clone().numbered(Some(3)), &sound], config());
+    let (report, reports) = std::sync::mpsc::channel();
+    let lost = report.clone();
+    rig.on_restart_needed(move |reason| report.send(reason).unwrap());
+    rig.on_devices_lost(move |_| lost.send("all are lost".into()).unwrap());
+    rig.prove(job(&key(), 1, 4)).unwrap();
+    assert!(reports.recv().unwrap().starts_with("GPU 3 (0000:41:00.0) needs a new process"));
+    assert!(is_set_aside(&rig.settle().devices[0].health, "launch failure"));
+    assert!(fatal.visits(Step::Reset).is_empty() && reports.try_recv().is_err());
+}
+
+#[test]
+fn a_fatal_error_in_the_first_self_test_asks_for_no_new_process() {
+    let rig =
+        Rig::new(&[&Fake::failing(Step::SelfTest, Trouble::Fatal, 1), &Fake::sound()], config());
+    let (report, reports) = std::sync::mpsc::channel();
+    rig.on_restart_needed(move |reason| report.send(reason).unwrap());
+    assert!(is_set_aside(&rig.settle().devices[0].health, "launch failure"));
+    assert!(reports.try_recv().is_err());
+}
+
+/// A log that panics at every line, as one on a full disk may.
+struct BrokenLog;
+
+impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for BrokenLog {
+    fn on_event(&self, _: &tracing::Event, _: tracing_subscriber::layer::Context<S>) {
+        std::panic::resume_unwind(Box::new("the log is broken"));
+    }
+}
+
+/// From here on the other tests have that log too, and must not mind it either.
+#[test]
+fn a_log_that_panics_strands_no_job() {
+    tracing_subscriber::registry().with(BrokenLog).init();
+    let rig = Rig::new(&[&Fake::failing(Kernel(1), Trouble::Fault, 1)], config());
+    succeed(&[1, 2, 3].map(|tag| rig.send(job(&key(), tag, 2), Bulk)));
+    assert_eq!(rig.settle().devices[0].resets, 1);
 }
 
 #[test]

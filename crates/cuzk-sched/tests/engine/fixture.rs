@@ -75,10 +75,12 @@ pub struct Roots {
     partitions: usize,
     bytes: u64,
     hook: Hook,
+    key_changed: bool,
 }
 
 pub fn job(key: &Arc<ProvingKey>, tag: u64, partitions: usize) -> Roots {
-    Roots { key: key.clone(), tag, partitions, bytes: 1000, hook: Box::new(|_, _| Ok(())) }
+    let hook: Hook = Box::new(|_, _| Ok(()));
+    Roots { key: key.clone(), tag, partitions, bytes: 1000, hook, key_changed: false }
 }
 
 impl Roots {
@@ -99,6 +101,10 @@ impl Roots {
             }
             Ok(())
         })
+    }
+
+    pub fn with_changed_key(self) -> Self {
+        Self { key_changed: true, ..self }
     }
 
     pub fn weighing(self, bytes: u64) -> Self {
@@ -128,6 +134,10 @@ impl Job for Roots {
     fn witness_bytes(&self) -> u64 {
         self.bytes
     }
+
+    fn key_changed(&self) -> bool {
+        self.key_changed
+    }
 }
 
 /// Settings that do not depend on the machine.
@@ -138,6 +148,7 @@ pub fn config() -> Config {
         gpu_threads: 2,
         head_start: false,
         ram_limit: Some(800 << 20),
+        shrink_after: None,
         ..Config::default()
     }
 }
@@ -177,6 +188,11 @@ impl Rig {
 
     pub fn until(&self, holds: impl Fn(&Snapshot) -> bool) {
         until(|| holds(&self.snapshot()));
+    }
+
+    /// Waits until a worker of `class` is in the queue of the first device's interlock.
+    pub fn until_waiting(&self, class: Class) {
+        self.until(|s| s.devices[0].workers.iter().any(|it| it.class == class && it.waiting));
     }
 
     /// Drains, and checks that all memory has come back.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use cuzk_gpu::backend::{Keep, Tuning};
 use cuzk_gpu::cpu::Cpu;
 use cuzk_sched::Class::Bulk;
 use cuzk_sched::PartitionState::{Done, Pending, Proving, Ready};
-use cuzk_sched::{Config, Engine, Error, Health, Track};
+use cuzk_sched::{Config, Engine, Error, Health, Timings, Track};
 
 use crate::fake::{Fake, Step};
 use crate::fixture::{Latch, Rig, answer, config, count, job, key, options, succeed, until};
@@ -25,7 +26,9 @@ fn every_setting_gives_valid_proofs_on_the_cpu() {
     ] {
         let rig = Rig(Engine::new(vec![Arc::new(Cpu::new())], config).unwrap());
         let timings = rig.prove(job(&key, 1, 5)).unwrap().timings;
-        assert!(!timings.device.is_zero() && timings.device + timings.queue <= timings.total);
+        let Timings { queue, key_load, synthesis, wait, device, finish, total } = timings;
+        assert!(!device.is_zero() && !key_load.is_zero());
+        assert_eq!(queue + key_load + synthesis + wait + device + finish, total);
         assert_eq!(rig.settle().counters["Bulk"].completed, 1);
     }
 }
@@ -91,6 +94,22 @@ fn one_worker_computes_while_the_next_prepares_and_the_queue_is_bounded() {
 }
 
 #[test]
+fn time_behind_another_job_counts_as_waiting_and_not_as_the_device_s() {
+    let (device, key) = (Latch::default(), key());
+    let fake = Fake::new(device.at(Step::Kernel(0)));
+    let rig = Rig::new(&[&fake], config());
+    let first = rig.send(job(&key, 1, 1), Bulk);
+    until(|| fake.kernels().len() == 1);
+    let second = rig.send(job(&key, 2, 1), Bulk);
+    rig.until_waiting(Bulk);
+    let blocked = Duration::from_millis(50);
+    std::thread::sleep(blocked);
+    device.open();
+    assert!(answer(&first).unwrap().timings.device >= blocked);
+    assert!(answer(&second).unwrap().timings.wait >= blocked);
+}
+
+#[test]
 fn cancelling_answers_at_once_and_stops_work_at_every_stage() {
     let (device, witness, key) = (Latch::default(), Latch::default(), key());
     let fake = Fake::new(device.at(Step::Kernel(0)));
@@ -128,12 +147,13 @@ fn jobs_sent_during_start_up_survive_a_drain() {
     let rig = Rig(Engine::new(vec![Fake::new(test.at(Step::SelfTest))], config()).unwrap());
     let handles: Vec<_> = (1..=6).map(|tag| rig.send(job(&key, tag, 1), Bulk)).collect();
     assert_eq!(rig.snapshot().devices[0].health, Health::Starting);
+    assert!(rig.check_devices().is_err());
     std::thread::scope(|scope| {
         scope.spawn(|| rig.drain());
         rig.until(|snapshot| snapshot.draining);
         assert!(matches!(rig.submit(job(&key, 9, 1), options(Bulk)), Err(Error::Draining)));
         test.open();
     });
-    let at_once = std::time::Duration::ZERO;
+    let at_once = Duration::ZERO;
     assert!(handles.iter().all(|handle| matches!(handle.wait_timeout(at_once), Some(Ok(_)))));
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use cuzk_gpu::backend::Keep;
 use cuzk_sched::Class::{self, Bulk, Deadline, Urgent};
@@ -26,9 +25,7 @@ fn kernels_before(class: Class, keep: Keep, config: Config) -> usize {
     handles.push(rig.send(job(&bulk, 3, 4).held(0, &witness), Bulk));
     until(|| count(&handles[2], Synthesizing) == 2);
     let overtaker = rig.send(job(&own, 9, 1), class);
-    until(|| fake.visits(Step::Upload).len() == 3);
-    // The step from the upload to the interlock cannot be seen from here.
-    std::thread::sleep(Duration::from_millis(300));
+    rig.until_waiting(class);
     device.open();
     succeed([&overtaker]);
     witness.open();
@@ -52,6 +49,24 @@ fn other_higher_work_waits_for_one_stage() {
 #[test]
 fn without_preemption_it_waits_for_one_group() {
     assert_eq!(kernels_before(Urgent, Keep::Reserved, Config { preempt: false, ..config() }), 3);
+}
+
+#[test]
+fn a_job_placed_while_its_key_is_being_reserved_does_not_lend_that_workspace() {
+    let (upload, kernel, key) = (Latch::default(), Latch::default(), key());
+    let (at_upload, at_kernel) = (upload.at(Step::Upload), kernel.at(Step::Kernel(0)));
+    let fake = Fake::new(move |visit| at_upload(visit).or(at_kernel(visit)));
+    let rig = Rig::new(&[&fake], config());
+    let bulk = rig.send(job(&key, 1, 1), Bulk);
+    until(|| fake.visits(Step::Upload).len() == 1);
+    rig.preload(&key, "Urgent", Keep::Reserved).unwrap();
+    upload.open();
+    until(|| fake.kernels().len() == 1);
+    let urgent = rig.send(job(&key, 9, 1), Urgent);
+    rig.until_waiting(Urgent);
+    kernel.open();
+    succeed([&bulk, &urgent]);
+    assert_eq!(fake.kernels()[..3], [(1, 0), (1, 1), (9, 0)], "it waits for the stage to end");
 }
 
 #[test]
