@@ -17,7 +17,7 @@ Install NVIDIA's CUDA toolkit, 12.8 or later. Building needs no GPU and no drive
   export NVCC=~/cuda/bin/nvcc";
 
 pub struct Toolkit {
-    nvcc: PathBuf,
+    pub nvcc: PathBuf,
 }
 
 impl Toolkit {

@@ -3,6 +3,7 @@
 mod cuda;
 mod pack;
 mod shell;
+mod toolchain;
 
 use std::ffi::OsString;
 
@@ -10,7 +11,8 @@ use anyhow::Result;
 use clap::{Args, Parser};
 
 use crate::cuda::{Toolkit, local_architectures};
-use crate::shell::{cargo, run};
+use crate::shell::{built, cargo, run};
+use crate::toolchain::{Toolchain, check_portable};
 
 /// Builds, checks and benchmarks cuzk.
 #[derive(Parser)]
@@ -27,7 +29,7 @@ enum Task {
         #[arg(long)]
         no_ffi: bool,
     },
-    /// Make the release tarball in dist/
+    /// Make the release tarball and the .deb in dist/
     Dist(Archs),
     /// Copy every dependency to vendor/, for offline builds
     Vendor,
@@ -42,7 +44,7 @@ enum Task {
 #[derive(Args)]
 struct Archs {
     /// Compute capabilities, such as 86,90. Default: this machine's GPUs for build-cuda, if it has
-    /// any; otherwise Turing to Blackwell
+    /// any; otherwise every one that nvcc supports
     #[arg(long, env = "CUZK_CUDA_ARCHS", value_delimiter = ',')]
     archs: Vec<u32>,
 }
@@ -63,17 +65,31 @@ fn main() -> Result<()> {
             run(&mut build)?;
             pack::binaries()
         }
-        Task::Dist(Archs { archs }) => {
-            let mut build = cargo("build");
-            build.args(["--release", "--locked", "--package=cuzk-bin"]);
-            Toolkit::find()?.configure(&mut build, &archs, false, false);
-            run(&mut build)?;
-            pack::tarball()
-        }
+        Task::Dist(Archs { archs }) => dist(&archs),
         Task::Vendor => pack::vendor(),
         Task::Check(forwarded) => lab("check", &forwarded.arguments),
         Task::Bench(forwarded) => lab("bench", &forwarded.arguments),
     }
+}
+
+fn dist(archs: &[u32]) -> Result<()> {
+    let mut build = cargo("build");
+    build.args(["--release", "--locked", "--package=cuzk-bin"]);
+    let Some(toolchain) = Toolchain::install()? else {
+        Toolkit::find()?.configure(&mut build, archs, false, false);
+        run(&mut build)?;
+        pack::tarball(&built("cuzk"))?;
+        eprintln!(
+            "This tarball needs a glibc and a driver as new as this machine's compilers do. For \
+             older hosts, and for the .deb, install micromamba and run this again."
+        );
+        return Ok(());
+    };
+    let program = toolchain.configure(&mut build, archs);
+    run(&mut build)?;
+    check_portable(&program)?;
+    pack::tarball(&program)?;
+    pack::deb(&program, &toolchain.program("cargo-deb"))
 }
 
 /// Runs `cuzk-lab`, with both CUDA back ends if this machine has a GPU and nvcc.

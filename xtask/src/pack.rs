@@ -8,12 +8,14 @@ use anyhow::Result;
 
 use crate::shell::{built, cargo, output, root, run};
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Each shell, and the name under which it looks for completions.
 const COMPLETIONS: [(&str, &str); 3] = [("bash", "cuzk"), ("zsh", "_cuzk"), ("fish", "cuzk.fish")];
 
-fn strip(name: &str, folder: &Path) -> Result<()> {
+fn strip(program: &Path, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
-    run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(built(name)))
+    let stripped = folder.join(program.file_name().unwrap_or_default());
+    run(Command::new("strip").arg("-o").arg(stripped).arg(program))
 }
 
 fn announce(path: &Path) -> Result<()> {
@@ -24,39 +26,54 @@ fn announce(path: &Path) -> Result<()> {
 pub fn binaries() -> Result<()> {
     let dist = root().join("dist");
     ["cuzk", "cuzk-lab"].into_iter().try_for_each(|name| {
-        strip(name, &dist)?;
+        strip(&built(name), &dist)?;
         announce(&dist.join(name))
     })
 }
 
-pub fn tarball() -> Result<()> {
-    let name = format!("cuzk-{}-{}-linux", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
-    let dist = root().join("dist");
-    let (folder, tarball) = (dist.join(&name), dist.join(format!("{name}.tar.gz")));
+/// Fills `folder` with what both packages hold.
+fn gather(program: &Path, folder: &Path) -> Result<()> {
     if folder.exists() {
-        fs::remove_dir_all(&folder)?;
+        fs::remove_dir_all(folder)?;
     }
-    strip("cuzk", &folder.join("bin"))?;
+    strip(program, &folder.join("bin"))?;
     for (shell, file) in COMPLETIONS {
-        let script = output(Command::new(built("cuzk")).args(["completions", shell]))?;
+        let script = output(Command::new(program).args(["completions", shell]))?;
         let completions = folder.join("completions").join(shell);
         fs::create_dir_all(&completions)?;
         fs::write(completions.join(file), script)?;
     }
     let mut copy = Command::new("cp");
-    copy.current_dir(root()).args(["-R", "configs", "docs"]);
-    for entry in fs::read_dir(root())? {
-        let file = entry?.file_name();
-        if file == "README.md" || file.to_string_lossy().starts_with("LICENSE") {
-            copy.arg(file);
-        }
-    }
-    run(copy.arg(&folder))?;
+    copy.current_dir(root()).args(["-R", "configs", "docs", "README.md", "CHANGELOG.md"]);
+    run(copy.args(["LICENSE-APACHE", "LICENSE-MIT"]).arg(folder))
+}
+
+pub fn tarball(program: &Path) -> Result<()> {
+    let name = format!("cuzk-{VERSION}-{}-linux", std::env::consts::ARCH);
+    let dist = root().join("dist");
+    let (folder, tarball) = (dist.join(&name), dist.join(format!("{name}.tar.gz")));
+    gather(program, &folder)?;
     let mut tar = Command::new("tar");
     tar.current_dir(&dist).args(["--owner=0", "--group=0", "--sort=name", "-czf"]);
     run(tar.arg(&tarball).arg(&name))?;
     fs::remove_dir_all(&folder)?;
     announce(&tarball)
+}
+
+/// The package's layout is in cuzk-bin's `Cargo.toml`.
+pub fn deb(program: &Path, cargo_deb: &Path) -> Result<()> {
+    let folder = root().join("dist/deb");
+    let package = root().join(format!("dist/cuzk_{VERSION}_amd64.deb"));
+    gather(program, &folder)?;
+    for entry in fs::read_dir(folder.join("configs/systemd"))? {
+        let unit = entry?.path();
+        fs::write(&unit, fs::read_to_string(&unit)?.replace("/usr/local/bin/", "/usr/bin/"))?;
+    }
+    let mut pack = Command::new(cargo_deb);
+    pack.current_dir(root()).args(["--package=cuzk-bin", "--no-build", "--no-strip", "--quiet"]);
+    output(pack.arg("--output").arg(&package))?;
+    fs::remove_dir_all(&folder)?;
+    announce(&package)
 }
 
 pub fn vendor() -> Result<()> {
