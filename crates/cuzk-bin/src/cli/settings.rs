@@ -37,9 +37,9 @@ pub(super) struct Common {
         value_name = "auto|cpu|cudarc|cuda-ffi"
     )]
     backend: Option<BackendChoice>,
-    /// The GPUs to use, such as 0,2 [default: all]
+    /// The GPUs to use, by number or UUID, such as 0,2 [default: all]
     #[arg(long, global = true, value_name = "LIST", value_delimiter = ',')]
-    devices: Vec<usize>,
+    devices: Vec<crate::config::GpuName>,
     /// The most memory to use on each GPU, such as 16GiB
     #[arg(long, global = true, value_name = "SIZE")]
     vram_limit: Option<Size>,

@@ -12,7 +12,7 @@ use clap::ValueEnum;
 use cuzk_pce::filecoin::{CircuitId, Kind};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-pub use values::{Address, Budget, Named, Network, Period, Size, StatusAddress};
+pub use values::{Address, Budget, GpuName, Named, Network, Period, Size, StatusAddress};
 
 /// With no file named, the first of these that exists is read: that of Curio's daemon, then that
 /// of the systemd unit.
@@ -139,7 +139,8 @@ pub struct Memory {
     pub safety_margin: Option<Size>,
     /// The part of the budget that may be pinned, to hold keys that do not fit on a device.
     pub pinned_budget: Budget,
-    eviction_min_idle: Unused,
+    /// How long a key may go unused before its memory is freed.
+    pub eviction_min_idle: Option<Period>,
     working_memory_budget: Unused,
 }
 
@@ -164,12 +165,16 @@ pub enum BackendChoice {
 pub struct Gpus {
     /// Which back end proves.
     pub backend: BackendChoice,
-    /// CUDA ordinals; empty for all.
-    pub devices: Vec<usize>,
+    /// Empty for all.
+    pub devices: Vec<GpuName>,
+    /// No other program needs the GPUs, so nothing is freed for being idle.
+    pub dedicated: bool,
+    /// How long a GPU may have no work before it gives memory back to other programs.
+    pub release_after: Option<Period>,
     /// A limit on each device's memory.
     pub vram_limit: Budget,
-    /// Devices, by ordinal, that take only some kinds of proof.
-    pub reserve: BTreeMap<Named<usize>, Vec<Named<Kind>>>,
+    /// Devices that take only some kinds of proof.
+    pub reserve: BTreeMap<GpuName, Vec<Named<Kind>>>,
     /// The threads that finish proofs; 0 for automatic.
     pub gpu_threads: usize,
     /// The workers that take turns at a device; 0 for automatic.
@@ -253,11 +258,6 @@ impl Config {
         let grouped = "partitions are grouped as they become ready";
         let workers = "see synthesis.partition_workers";
         [
-            (
-                memory.eviction_min_idle,
-                "memory.eviction_min_idle",
-                "idle keys go when room is needed",
-            ),
             (memory.working_memory_budget, "memory.working_memory_budget", "see total_budget"),
             (pipeline.enabled, "pipeline.enabled", "the pipeline proves every size"),
             (pipeline.synthesis_concurrency, "pipeline.synthesis_concurrency", workers),

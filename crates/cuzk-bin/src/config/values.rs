@@ -64,7 +64,7 @@ macro_rules! deserialize_from_text {
     )*};
 }
 
-deserialize_from_text!(Size, Budget, Period, Address, Network, StatusAddress);
+deserialize_from_text!(Size, Budget, Period, Address, Network, StatusAddress, GpuName);
 
 /// A number of bytes, such as `16GiB`, `500 MB` or `4096`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,7 +102,7 @@ impl FromStr for Budget {
     }
 }
 
-/// A length of time, such as `5m` or `90s`.
+/// A length of time, such as `5m` or `90s`. A bare number is seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Period(pub Duration);
 
@@ -110,8 +110,39 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let period = humantime::parse_duration(text);
+        let period = text.parse().map(Duration::from_secs).or(humantime::parse_duration(text));
         period.map(Self).map_err(|_| format!("expected a time such as \"5m\", found {text:?}"))
+    }
+}
+
+/// One GPU of this machine.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GpuName {
+    /// CUDA's number for it.
+    Ordinal(usize),
+    /// Its UUID as `nvidia-smi -L` prints it, or the start of that.
+    Uuid(String),
+}
+
+impl FromStr for GpuName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        match (text.parse(), text.to_lowercase().strip_prefix("gpu-")) {
+            (Ok(ordinal), _) => Ok(Self::Ordinal(ordinal)),
+            (_, Some(digits)) => Ok(Self::Uuid(format!("GPU-{digits}"))),
+            _ => Err(format!("expected a GPU's number or a UUID (\"GPU-...\"), found {text:?}")),
+        }
+    }
+}
+
+impl fmt::Display for GpuName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ordinal(ordinal) => write!(f, "GPU {ordinal}"),
+            Self::Uuid(uuid) => uuid.fmt(f),
+        }
     }
 }
 

@@ -49,7 +49,7 @@ fn curios_file_is_accepted_with_one_notice_for_each_idle_key() {
         let config = Config::parse(&text).unwrap();
         assert_eq!(config.daemon.listen, Address::Unix("/run/curio/cuzk.sock".into()));
         assert_eq!(config.memory.pinned_budget.0, Some(50 << 30));
-        assert_eq!(config.notices().len(), 10);
+        assert_eq!(config.notices().len(), 9);
     }
 }
 
@@ -91,6 +91,7 @@ fn a_mistake_is_an_error_that_says_where() {
         ("[daemon]\nallow = ['10.0.0.0/33']", "expected a network"),
         ("[daemon]\nresult_ttl = 'soon'", "expected a time"),
         ("[daemon]\nsocket_mode = '999'", "expected a mode"),
+        ("[gpus]\ndevices = ['first']", "a GPU's number or a UUID"),
         ("[srs]\npreload = ['porep-33g']", "33g"),
     ];
     for (text, cause) in mistakes {
