@@ -1,18 +1,25 @@
 //! Compiles the kernels when nvcc is at hand, and the C++ of the `cuda-ffi` and `emulator` features.
 
+#[path = "build/interface.rs"]
+mod interface;
+
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const MODULES: [&str; 4] = ["scalars", "g1", "g2", "prepare"];
-/// Turing, Ampere, Ada, Hopper and Blackwell.
-const EVERY_ARCHITECTURE: &str = "75,80,86,89,90,100,120";
+/// Volta, Turing, Ampere, Ada, Hopper and Blackwell. CUDA 13 no longer has Volta.
+const EVERY_ARCHITECTURE: &str = "70,75,80,86,89,90,100,120";
 
 fn main() {
     println!("cargo::rustc-check-cfg=cfg(has_kernels)");
     println!("cargo::rerun-if-changed=kernels");
     println!("cargo::rerun-if-changed=shim");
     let out = PathBuf::from(variable("OUT_DIR").expect("cargo sets OUT_DIR"));
+    for module in MODULES {
+        std::fs::write(source(module, &out), interface::checked_source(module))
+            .expect("OUT_DIR is writable");
+    }
 
     let nvcc = find_nvcc().filter(|_| cfg!(any(feature = "cudarc", feature = "cuda-ffi")));
     let (version, architectures) = match &nvcc {
@@ -46,7 +53,12 @@ fn main() {
         ),
     }
     #[cfg(feature = "emulator")]
-    build_emulator();
+    build_emulator(&out);
+}
+
+/// The module's kernels, followed by the checks of their arguments.
+fn source(module: &str, out: &Path) -> PathBuf {
+    out.join(format!("{module}.cu"))
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -61,7 +73,13 @@ fn find_nvcc() -> Option<PathBuf> {
         Some(named) => Some(
             which::which(named).unwrap_or_else(|error| panic!("NVCC is set to {named}: {error}")),
         ),
-        None => which::which("nvcc").ok(),
+        None => {
+            let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable);
+            let homes = homes.chain(["/usr/local/cuda", "/opt/cuda"].map(String::from));
+            let mut places =
+                std::iter::once("nvcc".into()).chain(homes.map(|home| home + "/bin/nvcc"));
+            places.find_map(|place: String| which::which(place).ok())
+        }
     }
 }
 
@@ -106,13 +124,21 @@ fn sppark() -> String {
 
 /// Machine code for each architecture, and PTX of the newest for later cards.
 fn compile(nvcc: &Path, module: &str, architectures: &[u32], out: &Path) {
-    let newest = architectures.iter().max().expect("nvcc knows Turing or later");
+    let newest = architectures.iter().max().expect("nvcc knows Volta or later");
     output(
         Command::new(nvcc)
-            .args(["-std=c++17", "-fatbin", "-Xfatbin=-compress-all", "-I", &sppark()])
+            .args([
+                "-std=c++17",
+                "-fatbin",
+                "-Xfatbin=-compress-all",
+                "-I",
+                "kernels",
+                "-I",
+                &sppark(),
+            ])
             .args(architectures.iter().map(|sm| format!("-gencode=arch=compute_{sm},code=sm_{sm}")))
             .arg(format!("-gencode=arch=compute_{newest},code=compute_{newest}"))
-            .arg(format!("kernels/{module}.cu"))
+            .arg(source(module, out))
             .arg("-o")
             .arg(out.join(format!("{module}.fatbin"))),
     );
@@ -137,31 +163,36 @@ fn build_shim(nvcc: &Path, out: &Path) {
         let lines = plan.lines().filter_map(move |line| line.strip_prefix(setting));
         lines.flat_map(|line| line.split('"')).filter_map(move |word| word.strip_prefix(flag))
     };
-    cxx_build::bridge("src/cuda/driver/ffi.rs")
+    cxx_build::bridge("src/backend/cuda/driver/ffi.rs")
         .file("shim/runtime.cpp")
         .include("shim")
         .includes(directories("#$ INCLUDES=", "-I"))
         .std("c++17")
         .compile("cuzk_shim");
-    println!("cargo::rerun-if-changed=src/cuda/driver/ffi.rs");
+    println!("cargo::rerun-if-changed=src/backend/cuda/driver/ffi.rs");
     directories("#$ LIBRARIES=", "-L")
         .for_each(|directory| println!("cargo::rustc-link-search=native={directory}"));
     println!("cargo::rustc-link-lib=static=cudart_static");
 }
 
 #[cfg(feature = "emulator")]
-fn build_emulator() {
+fn build_emulator(out: &Path) {
     let mut build = cc::Build::new();
     build.cpp(true).std("c++17").opt_level(2).debug(false).warnings(false);
     // Coroutines jump between stacks, which fortified jumps forbid.
     build.flags(["-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-x", "c++"]);
     let blst = variable("DEP_BLST_C_SRC").expect("blst exports its headers");
     let modules = MODULES.iter().flat_map(|module| {
-        (build.clone().includes([sppark(), blst.clone(), "kernels/emulator".into()]))
-            .flags(["-include", "kernels/emulator/cuda.h"])
-            .define("MODULE", format!("\"{module}\"").as_str())
-            .file(format!("kernels/{module}.cu"))
-            .compile_intermediates()
+        (build.clone().includes([
+            sppark(),
+            blst.clone(),
+            "kernels".into(),
+            "kernels/emulator".into(),
+        ]))
+        .flags(["-include", "kernels/emulator/cuda.h"])
+        .define("MODULE", format!("\"{module}\"").as_str())
+        .file(source(module, out))
+        .compile_intermediates()
     });
     let objects: Vec<_> = modules.collect();
     // Nothing names the kernels: they register themselves.

@@ -6,7 +6,7 @@ use cuzk_bin::config::BackendChoice;
 use cuzk_gpu::Backend;
 use cuzk_gpu::backend::{Direction, OpenGate, Primitives};
 use cuzk_gpu::cpu::Cpu;
-use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Tweaks};
+use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Overrides};
 use ff::{Field, PrimeField};
 use group::{Curve, Group};
 use rand::SeedableRng;
@@ -25,15 +25,18 @@ type Runs<T> = Result<(T, Vec<f64>)>;
 
 enum Device {
     Cpu(Cpu),
-    Cuda(Cuda),
+    Cuda(Box<Cuda>),
     #[cfg(feature = "peers")]
     Sppark,
 }
 
 impl Device {
     fn open(args: &Args, prover: Prover) -> Result<Self> {
-        let on =
-            |driver| Cuda::open(driver, 0, &Limits::default(), Tweaks::default()).map(Self::Cuda);
+        let on = |driver| {
+            Cuda::open(driver, 0, &Limits::default(), Overrides::default())
+                .map(Box::new)
+                .map(Self::Cuda)
+        };
         Ok(match (prover, args.backend) {
             #[cfg(feature = "peers")]
             (Prover::Sppark, _) => Self::Sppark,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use blstrs::{G1Affine, G2Affine, Scalar};
 use cuzk_gpu::backend::{Direction, KeyWork, OpenGate};
-use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Tweaks};
+use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Overrides};
 use cuzk_gpu::key::Curve;
 use ff::Field;
 use group::UncompressedEncoding;
@@ -75,22 +75,22 @@ fn main() -> Outcome {
             .max()
             .map_or(0, |log| 1 << log)
     };
-    let open = |tweaks| Cuda::open(DriverKind::Cudarc, 0, &Limits::default(), tweaks);
+    let open = |overrides| Cuda::open(DriverKind::Cudarc, 0, &Limits::default(), overrides);
     // Holds the context, so that opening again is quick.
-    let first = open(Tweaks::default())?;
+    let first = open(Overrides::default())?;
     let (logs, mut scalars) = (random(longest("g"), 0), random(longest(""), 1));
     let g1: Vec<G1Affine> = multiples(&first, Curve::G1, &logs[..longest("g1")])?;
     let g2: Vec<G2Affine> = multiples(&first, Curve::G2, &logs[..longest("g2")])?;
 
     for job in &jobs {
         let len = 1 << field(job, 1).ok_or("expected KIND:LOG")?;
-        let affine_batch = field(job, 4).unwrap_or(Tweaks::default().affine_batch);
-        let gpu = open(Tweaks {
+        let affine_batch = field(job, 4).unwrap_or(Overrides::default().affine_batch);
+        let gpu = open(Overrides {
             windows: field(job, 2),
             rounds: field(job, 3),
             affine_batch,
             times_steps: true,
-            ..Tweaks::default()
+            ..Overrides::default()
         })?;
         let scalars = &mut scalars[..len];
         let log: Scalar = logs.par_iter().zip(&*scalars).map(|(log, scalar)| log * scalar).sum();

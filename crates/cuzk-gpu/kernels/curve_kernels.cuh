@@ -1,16 +1,17 @@
 // The kernels of one group. The including file names its field as `Field`.
-#include "buckets.cuh"
-#include "generator.cuh"
-#include "rounds.cuh"
+#include "ec/fixed_base.cuh"
+#include "msm/affine_rounds.cuh"
+#include "msm/buckets.cuh"
 
-using FirstRoundArgs = RoundArgs<Field, SignedBases<Field>>;
-using LaterRoundArgs = RoundArgs<Field, Level<Field>>;
-
-KERNEL(first_round, CURVE_THREADS, ROUND_BLOCKS, FirstRoundArgs) { add_pairs(args); }
-KERNEL(later_round, CURVE_THREADS, ROUND_BLOCKS, LaterRoundArgs) { add_pairs(args); }
-KERNEL(tasks, CURVE_THREADS, TASK_BLOCKS, TaskArgs<Field>) { sum_tasks(args); }
-KERNEL(long_tasks, CURVE_THREADS, 2, TaskArgs<Field>) { sum_long_tasks(args); }
-KERNEL(fold, CURVE_THREADS, TASK_BLOCKS, FoldArgs) { fold_buckets<Field>(args); }
-KERNEL(emit, CURVE_THREADS, 1, EmitArgs) { emit_rows<Field>(args); }
+KERNEL(first_affine_round, CURVE_THREADS, ROUND_BLOCKS, RoundArgs) {
+    add_pairs<Field>(args, SignedBases<Field>{args.bases});
+}
+KERNEL(later_affine_round, CURVE_THREADS, ROUND_BLOCKS, RoundArgs) {
+    add_pairs<Field>(args, Level<Field>{args.previous});
+}
+KERNEL(accumulate, CURVE_THREADS, TASK_BLOCKS, AccumulateArgs) { sum_tasks<Field>(args); }
+KERNEL(accumulate_long, CURVE_THREADS, 2, AccumulateArgs) { sum_long_tasks<Field>(args); }
+KERNEL(reduce_buckets, CURVE_THREADS, TASK_BLOCKS, ReduceArgs) { reduce_bit<Field>(args); }
+KERNEL(export_sums, CURVE_THREADS, 1, ExportArgs) { export_windows<Field>(args); }
 KERNEL(decode, CURVE_THREADS, 1, DecodeArgs) { decode_points<Field>(args); }
-KERNEL(multiples, CURVE_THREADS, 2, MultiplesArgs) { generator_multiples<Field>(args); }
+KERNEL(fixed_base, CURVE_THREADS, 2, FixedBaseArgs) { multiply_fixed_base<Field>(args); }

@@ -1,5 +1,5 @@
 // The kernels over G1.
-#include "field.cuh"
+#include "ff/field.cuh"
 
 using Field = Fp;
 constexpr u32 ROUND_BLOCKS = 4, TASK_BLOCKS = 3;

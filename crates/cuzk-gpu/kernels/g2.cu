@@ -1,5 +1,5 @@
 // The kernels over G2.
-#include "field.cuh"
+#include "ff/field.cuh"
 
 using Field = Fp2;
 constexpr u32 ROUND_BLOCKS = 3, TASK_BLOCKS = 2;

@@ -1,7 +1,7 @@
 // What every kernel shares: how it is declared, and how its arguments arrive.
 //
-// A kernel takes one struct of 8-byte fields, which Rust passes as a list of words. Its block size
-// is stated here alone; Rust reads it from the driver.
+// A kernel takes one struct. Its twin is in src/backend/cuda/kernels/interface.rs, and the build
+// fails unless the two agree. The block size is stated here alone; Rust reads it from the driver.
 #pragma once
 
 #include <cstdint>
@@ -13,17 +13,12 @@ using u64 = uint64_t;
 #define DEVICE __device__ __forceinline__
 #define DEVICE_CALL __device__ __noinline__
 #define KERNEL(name, threads, blocks_per_sm, Args) \
+    using name##_takes = Args; \
     extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm) \
         name(const __grid_constant__ Args args)
 
 extern __shared__ __align__(16) u32 dynamic_shared[];
 #endif
-
-// A 32-bit argument in its 8-byte field.
-struct alignas(8) Word {
-    u32 value;
-    DEVICE operator u32() const { return value; }
-};
 
 DEVICE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
@@ -32,7 +27,7 @@ DEVICE u32 low_bits(u32 value, u32 count) { return value & ((1u << count) - 1); 
 DEVICE u32 reverse_bits(u32 value, u32 count) { return count ? __brev(value) >> (32 - count) : 0; }
 
 // Starts a copy of 16 bytes from global to shared memory, through the first-level cache, which
-// then has the other half of the sector. Turing copies at once.
+// then has the other half of the sector. Before Ampere the copy is synchronous.
 DEVICE void copy_part_async(uint4* to, const uint4* from) {
 #if __CUDA_ARCH__ >= 800
     asm volatile(

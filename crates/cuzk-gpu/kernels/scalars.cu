@@ -1,6 +1,8 @@
 // The kernels that do no curve arithmetic.
 // CUB, which the sort includes, must come before sppark.
-#include "sort.cuh"
+#include "msm/sort.cuh"
 
-#include "ntt.cuh"
-#include "witness.cuh"
+#include "msm/chunk_table.cuh"
+#include "ntt/scalars.cuh"
+#include "r1cs/selection.cuh"
+#include "r1cs/spmv.cuh"

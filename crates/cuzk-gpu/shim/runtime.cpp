@@ -12,7 +12,7 @@ namespace {
 void check(cudaError_t status) {
     if (status == cudaSuccess) return;
     cudaGetLastError();
-    throw std::runtime_error(std::string(cudaGetErrorName(status)) + ": " +
+    throw std::runtime_error(std::to_string(status) + " " + cudaGetErrorName(status) + ": " +
                              cudaGetErrorString(status));
 }
 
@@ -37,10 +37,17 @@ int device_count() {
 cuzk_properties properties(int ordinal) {
     cudaDeviceProp device;
     check(cudaGetDeviceProperties(&device, ordinal));
-    cuzk_properties found{
-        {}, device.totalGlobalMem, device.multiProcessorCount, device.major, device.minor, 0,
-        0,  device.memoryBusWidth};
+    cuzk_properties found{};
     std::memcpy(found.name, device.name, sizeof found.name - 1);
+    std::memcpy(found.uuid, device.uuid.bytes, sizeof found.uuid);
+    found.memory = device.totalGlobalMem;
+    found.processors = device.multiProcessorCount;
+    found.major = device.major;
+    found.minor = device.minor;
+    found.shared_memory = int(device.sharedMemPerBlockOptin);
+    found.memory_bus_bits = device.memoryBusWidth;
+    found.shares_addresses = device.canUseHostPointerForRegisteredMem;
+    check(cudaDeviceGetPCIBusId(found.bus_id, sizeof found.bus_id, ordinal));
     check(cudaDeviceGetAttribute(&found.clock_khz, cudaDevAttrClockRate, ordinal));
     check(cudaDeviceGetAttribute(&found.memory_clock_khz, cudaDevAttrMemoryClockRate, ordinal));
     return found;
@@ -48,24 +55,21 @@ cuzk_properties properties(int ordinal) {
 
 void bind(int ordinal) { check(cudaSetDevice(ordinal)); }
 
-void reset() { check(cudaDeviceReset()); }
-
 size_t free_memory() {
     size_t free, total;
     check(cudaMemGetInfo(&free, &total));
     return free;
 }
 
-uint64_t allocate(size_t bytes, bool pinned) {
+uint64_t allocate(size_t bytes) {
     void* address;
-    const cudaError_t status =
-        pinned ? cudaHostAlloc(&address, bytes, cudaHostAllocMapped) : cudaMalloc(&address, bytes);
-    if (status == cudaErrorMemoryAllocation) {
-        cudaGetLastError();
-        return 0;
-    }
-    check(status);
+    check(cudaMalloc(&address, bytes));
     return handle_of(address);
+}
+
+void pin(uint64_t address, size_t bytes) {
+    check(cudaHostRegister(as<void*>(address), bytes,
+                           cudaHostRegisterPortable | cudaHostRegisterMapped));
 }
 
 uint64_t stream() {
@@ -94,10 +98,9 @@ cuzk_function function(uint64_t module, const char* name) {
     int device, shared_bytes;
     check(cudaGetDevice(&device));
     check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
-    cuzk_function found{handle_of(kernel), attributes.maxThreadsPerBlock, 0,
-                        shared_bytes - int(attributes.sharedSizeBytes)};
+    cuzk_function found{handle_of(kernel), attributes.maxThreadsPerBlock, 0};
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               found.spare_shared_bytes));
+                               shared_bytes - int(attributes.sharedSizeBytes)));
     check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&found.blocks_per_processor, kernel,
                                                         found.threads, 0));
     return found;
@@ -106,7 +109,7 @@ cuzk_function function(uint64_t module, const char* name) {
 void release(uint32_t resource, uint64_t handle) {
     switch (static_cast<cuzk_resource>(resource)) {
     case CUZK_MEMORY: return check(cudaFree(as<void*>(handle)));
-    case CUZK_PINNED_MEMORY: return check(cudaFreeHost(as<void*>(handle)));
+    case CUZK_PINNED_MEMORY: return check(cudaHostUnregister(as<void*>(handle)));
     case CUZK_STREAM: return check(cudaStreamDestroy(as<cudaStream_t>(handle)));
     case CUZK_EVENT: return check(cudaEventDestroy(as<cudaEvent_t>(handle)));
     case CUZK_MODULE: return check(cudaLibraryUnload(as<cudaLibrary_t>(handle)));
@@ -123,8 +126,8 @@ void zero(uint64_t stream, uint64_t to, size_t bytes) {
 }
 
 void launch(uint64_t stream, uint64_t function, uint32_t blocks, uint32_t threads,
-            size_t shared_bytes, rust::Slice<const uint64_t> args) {
-    void* argument = const_cast<uint64_t*>(args.data());
+            size_t shared_bytes, uint64_t args) {
+    void* argument = as<void*>(args);
     check(cudaLaunchKernel(as<void*>(function), dim3(blocks), dim3(threads), &argument,
                            shared_bytes, as<cudaStream_t>(stream)));
 }
@@ -133,9 +136,7 @@ void record(uint64_t stream, uint64_t event) {
     check(cudaEventRecord(as<cudaEvent_t>(event), as<cudaStream_t>(stream)));
 }
 
-void wait_for_stream(uint64_t stream) { check(cudaStreamSynchronize(as<cudaStream_t>(stream))); }
-
-void wait_for_event(uint64_t event) { check(cudaEventSynchronize(as<cudaEvent_t>(event))); }
+void wait(uint64_t event) { check(cudaEventSynchronize(as<cudaEvent_t>(event))); }
 
 float milliseconds_between(uint64_t start, uint64_t end) {
     float milliseconds;

@@ -1,5 +1,6 @@
-// The CUDA runtime calls behind the `cuda-ffi` driver. A failure throws, and reaches Rust as an
-// error. All but the first four act on the device that the calling thread last bound.
+// The CUDA runtime calls behind the `cuda-ffi` driver. A failure throws, with CUDA's error code
+// as the first word of its message. All but the first four act on the device that the calling
+// thread last bound.
 #pragma once
 
 #include "rust/cxx.h"
@@ -12,10 +13,9 @@ int device_count();
 cuzk_properties properties(int ordinal);
 void bind(int ordinal);
 
-void reset();
 size_t free_memory();
-// Returns 0 when memory has run out.
-uint64_t allocate(size_t bytes, bool pinned);
+uint64_t allocate(size_t bytes);
+void pin(uint64_t address, size_t bytes);
 uint64_t stream();
 uint64_t event();
 uint64_t module(rust::Slice<const uint8_t> image);
@@ -24,10 +24,9 @@ void release(uint32_t resource, uint64_t handle);
 void copy(uint64_t stream, uint64_t to, uint64_t from, size_t bytes);
 void zero(uint64_t stream, uint64_t to, size_t bytes);
 void launch(uint64_t stream, uint64_t function, uint32_t blocks, uint32_t threads,
-            size_t shared_bytes, rust::Slice<const uint64_t> args);
+            size_t shared_bytes, uint64_t args);
 void record(uint64_t stream, uint64_t event);
-void wait_for_stream(uint64_t stream);
-void wait_for_event(uint64_t event);
+void wait(uint64_t event);
 float milliseconds_between(uint64_t start, uint64_t end);
 
 } // namespace cuzk

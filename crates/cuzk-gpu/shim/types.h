@@ -6,12 +6,14 @@
 enum cuzk_resource { CUZK_MEMORY, CUZK_PINNED_MEMORY, CUZK_STREAM, CUZK_EVENT, CUZK_MODULE };
 
 struct cuzk_properties {
-    char name[256];
+    char name[256], bus_id[32];
+    uint8_t uuid[16];
     uint64_t memory;
-    int processors, major, minor, clock_khz, memory_clock_khz, memory_bus_bits;
+    int processors, major, minor, shared_memory, clock_khz, memory_clock_khz, memory_bus_bits;
+    int shares_addresses;
 };
 
 struct cuzk_function {
     uint64_t handle;
-    int threads, blocks_per_processor, spare_shared_bytes;
+    int threads, blocks_per_processor;
 };

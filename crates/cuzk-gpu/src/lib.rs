@@ -38,7 +38,6 @@
 
 mod arith;
 pub mod backend;
-pub mod cuda;
 mod error;
 pub mod groth16;
 pub mod key;
@@ -50,7 +49,7 @@ pub mod testing;
 mod tests;
 mod threads;
 
-pub use backend::{Backend, cpu};
+pub use backend::{Backend, cpu, cuda};
 pub use error::{Error, Result};
 pub use groth16::{prepare, setup};
 pub use key::ProvingKey;

@@ -119,7 +119,7 @@ fn open_gpus(config: &Config, driver: DriverKind, pinned: u64) -> Result<Vec<Arc
         true => (0..present.len()).collect(),
         false => named.iter().map(|name| find(name, &present)).collect::<Result<_>>()?,
     };
-    let limits = Limits { vram: config.gpus.vram_limit.0, pinned: pinned / ordinals.len() as u64 };
+    let limits = Limits { vram: config.gpus.vram_limit.0, pinned: cuda::PinnedPool::new(pinned) };
     let open = move |ordinal| Ok(cuda::open(driver, ordinal, &limits)?);
     let (mut gpus, mut failure) = (Vec::new(), None);
     for (ordinal, opened) in side_by_side(&ordinals, OPEN_PATIENCE, open) {

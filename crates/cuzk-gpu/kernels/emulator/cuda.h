@@ -20,8 +20,8 @@ struct Index {
 
 inline thread_local Index threadIdx, blockIdx, blockDim, gridDim;
 
-// As little as the oldest card has.
-alignas(16) inline thread_local uint32_t dynamic_shared[12 << 10];
+// As much as any card has.
+alignas(16) inline thread_local uint32_t dynamic_shared[57 << 10];
 
 // A block's threads take turns on one host thread, and change only at a barrier.
 void __syncthreads();
@@ -44,7 +44,7 @@ inline uint32_t __brev(uint32_t x) {
 }
 
 struct Kernel {
-    uint32_t threads, argument_bytes;
+    uint32_t threads;
     const char *module, *name;
     void (*run)(const void* args);
 };
@@ -56,8 +56,9 @@ bool register_kernel(const Kernel& kernel);
 #define DEVICE inline
 #define DEVICE_CALL inline
 #define KERNEL(name, threads, blocks_per_sm, Args) \
+    using name##_takes = Args; \
     static void name(const Args& args); \
     static const bool name##_is_registered = \
-        register_kernel({threads, sizeof(Args), MODULE, #name, \
+        register_kernel({threads, MODULE, #name, \
                          [](const void* args) { name(*static_cast<const Args*>(args)); }}); \
     static void name(const Args& args)

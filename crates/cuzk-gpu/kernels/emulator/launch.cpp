@@ -76,10 +76,10 @@ extern "C" void cuzk_emulator_launch(const Kernel* kernel, uint32_t blocks, cons
     blockDim.x = kernel->threads, gridDim.x = blocks;
     if (coroutines.size() < blockDim.x) coroutines.resize(blockDim.x);
     for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
-        for (uint32_t ended = 0, turn = 0; ended == 0; turn++) {
+        for (uint32_t ended = 0, sweep = 0; ended == 0; sweep++) {
             // The order alternates, so that a missing barrier shows either way round.
             for (uint32_t i = 0; i < blockDim.x; i++)
-                ended += advance(turn % 2 ? blockDim.x - 1 - i : i);
+                ended += advance(sweep % 2 ? blockDim.x - 1 - i : i);
             // Some threads ended while others wait at a barrier: undefined on a GPU.
             if (ended != 0 && ended != blockDim.x) std::abort();
         }

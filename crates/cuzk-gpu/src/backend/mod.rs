@@ -1,6 +1,7 @@
 //! Back ends: the devices that do a proof's heavy arithmetic, and the traits that they implement.
 
 pub mod cpu;
+pub mod cuda;
 mod gate;
 mod info;
 mod traits;

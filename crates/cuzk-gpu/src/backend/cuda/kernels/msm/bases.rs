@@ -1,0 +1,71 @@
+//! The bases of an MSM, as `msm/bases.cuh` reads them.
+
+use std::marker::PhantomData;
+
+use crate::backend::cuda::kernels::args::{self, MAX_CHUNKS, Part, TableArgs};
+use crate::backend::cuda::kernels::queue::Queue;
+use crate::backend::cuda::memory::{Arena, Ptr, Slice};
+use crate::error::{Result, expect_size};
+
+/// Points in up to [`MAX_CHUNKS`] separate chunks.
+#[derive(Clone, Copy)]
+pub struct Bases<'a, P> {
+    args: args::Bases<'a>,
+    len: usize,
+    points: PhantomData<P>,
+}
+
+impl<'a, P: Copy> Bases<'a, P> {
+    /// What the table of chunks takes from an arena.
+    pub const TABLE_BYTES: usize = MAX_CHUNKS * size_of::<Ptr<Part>>();
+
+    /// Every chunk but the last has the device's chunk length.
+    pub fn of_chunks(
+        queue: &mut Queue,
+        arena: &mut Arena<'a>,
+        chunks: &[Slice<'a, P>],
+    ) -> Result<Self> {
+        let (gpu, table) = (queue.gpu, arena.take(MAX_CHUNKS)?);
+        expect_size("chunks of bases", chunks.len().min(MAX_CHUNKS), chunks.len())?;
+        let mut args = TableArgs { table: table.ptr_mut(), chunks: [Ptr::NULL; MAX_CHUNKS] };
+        let mut len = 0;
+        for (index, chunk) in chunks.iter().enumerate() {
+            expect_size("bases before a chunk", index * gpu.overrides.chunk_len(), len)?;
+            expect_size(
+                "bases in a chunk",
+                chunk.len().min(gpu.overrides.chunk_len()),
+                chunk.len(),
+            )?;
+            (args.chunks[index], len) = (chunk.cast().ptr(), len + chunk.len());
+        }
+        // SAFETY: the table has a place for each of the block's threads.
+        unsafe { queue.launch(&gpu.scalars.write_chunk_table, MAX_CHUNKS, args) }?;
+        let args = args::Bases {
+            chunks: table.into_slice().ptr(),
+            chunk_bits: gpu.overrides.chunk_bits as u32,
+        };
+        Ok(Self { args, len, points: PhantomData })
+    }
+
+    pub fn of_array(
+        queue: &mut Queue,
+        arena: &mut Arena<'a>,
+        points: Slice<'a, P>,
+    ) -> Result<Self> {
+        let chunks: Vec<_> = points.chunks(queue.gpu.overrides.chunk_len()).collect();
+        Self::of_chunks(queue, arena, &chunks)
+    }
+
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// The first `len` of them, or all if they are fewer.
+    pub fn truncated(self, len: usize) -> Self {
+        Self { len: self.len.min(len), ..self }
+    }
+
+    pub(in crate::backend::cuda::kernels) fn args(self) -> args::Bases<'a> {
+        self.args
+    }
+}

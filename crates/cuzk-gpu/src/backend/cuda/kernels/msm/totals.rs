@@ -1,0 +1,57 @@
+//! The host's part of an MSM: a few hundred additions that join the windows' sums.
+
+use group::Group;
+use rayon::prelude::*;
+
+use super::shape::{Windows, window_bits};
+use crate::backend::cuda::kernels::gpu::DevicePoint;
+use crate::backend::cuda::kernels::results::{Receipt, Results};
+
+/// The sums of an MSM's windows, which will be among its queue's results.
+pub struct Totals<P: DevicePoint> {
+    windows: Windows,
+    /// For each range of bases, one for each batch of windows.
+    receipts: Vec<Receipt<P::Curve>>,
+}
+
+impl<P: DevicePoint> Totals<P> {
+    pub(super) fn new(windows: Windows) -> Self {
+        Self { windows, receipts: Vec::new() }
+    }
+
+    pub(super) fn push(&mut self, batch: Receipt<P::Curve>) {
+        self.receipts.push(batch);
+    }
+
+    /// The sum for each vector of scalars, or for each witness of a pattern.
+    pub fn read(&self, results: &Results) -> Vec<P::Curve> {
+        // A window is its total, then for each bit the sum of the buckets whose number has it set.
+        let window_len = self.windows.bucket_bits() + 1;
+        let mut sums = vec![P::Curve::identity(); self.windows.count() * window_len];
+        let mut next = 0;
+        for receipt in &self.receipts {
+            let mut batch = vec![P::Curve::identity(); receipt.len()];
+            results.read(receipt, &mut batch);
+            sums[next..].iter_mut().zip(&batch).for_each(|(sum, part)| *sum += part);
+            next = (next + batch.len()) % sums.len();
+        }
+        match self.windows {
+            Windows::Patterns { stripe_bits, .. } => sums.split_off(1 + stripe_bits),
+            Windows::Signed { windows, .. } => {
+                sums.par_chunks(windows * window_len).map(|sums| horner(sums, window_len)).collect()
+            }
+        }
+    }
+}
+
+/// Weighs the sums by Horner's rule. Bucket `k` holds the bases whose digit is `k + 1`.
+fn horner<P: Group>(sums: &[P], window_len: usize) -> P {
+    let (mut total, windows) = (P::identity(), sums.len() / window_len);
+    for (window, sums) in sums.chunks(window_len).enumerate().rev() {
+        for bit in (0..window_bits(window, windows).len()).rev() {
+            total = total.double() + sums.get(1 + bit).copied().unwrap_or_else(P::identity);
+        }
+        total += sums[0];
+    }
+    total
+}
