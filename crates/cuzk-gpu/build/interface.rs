@@ -67,10 +67,8 @@ pub fn checked_source(module: &str) -> String {
         lines.push(format!("struct {twin} {{ {body}}};"));
         // Binding the fields counts them, which finds one that hides in the other side's padding.
         let names: Vec<_> = fields.iter().map(|(field, _)| **field).collect();
-        let (bound, used) = (names.join(", "), names.join(", (void)"));
-        lines.push(format!(
-            "inline void count({name}& all) {{ auto& [{bound}] = all; (void){used}; }}"
-        ));
+        let bind = format!("[[maybe_unused]] auto& [{}] = all;", names.join(", "));
+        lines.push(format!("inline void count({name}& all) {{ {bind} }}"));
         lines.push(check(format!("sizeof({name}) == sizeof({twin})"), name));
         for (field, cuda) in fields {
             let same_type = format!("std::is_same_v<decltype({name}::{field}), {cuda}>");
