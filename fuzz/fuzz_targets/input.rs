@@ -1,50 +1,22 @@
 #![no_main]
 
-use std::sync::LazyLock;
-
-use cuzk_bin::input::{self, values};
-use cuzk_bin::miners::testing::{LotusTask, cid, damocles_task};
-use cuzk_bin::miners::{damocles, lotus};
+use cuzk_bin::input::values::{self, Commitment};
 use cuzk_fuzz::{Edit, edited};
-use cuzk_pce::filecoin::{Data, SectorSize, sample};
 
-static VALID: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
-    let size = SectorSize::KiB2;
-    let mut valid: Vec<Vec<u8>> = vec![
-        r#"{"SectorNum":1,"Phase1Out":"e30=","Miner":"f01001"}"#.into(),
-        r#"{"SectorID":{"Miner":1,"Number":2},"PoRep":{},"Snap":null}"#.into(),
-        r#"["AAAA", "AAA="]"#.into(),
-        "a.b.c:/ip4/127.0.0.1/tcp/2345/http".into(),
-        "a.b.c:wss://miner:2345".into(),
-        "SealCommit2-1000-7-00000000-0000-4000-8000-000000000000".into(),
-        format!("proof: {}", "ab".repeat(32)).into(),
-        cid(&[7; 32], true).into(),
-    ];
-    for id in ["porep-2k", "snap-2k"] {
-        let request = sample(id.parse().unwrap(), 1, Data::Real);
-        let task = damocles_task(&request, size).unwrap();
-        valid.push(format!(r#"{{"id":1,"task":{task}}}"#).into());
-        valid.push(LotusTask::new(&request, size).unwrap().body.into());
-    }
-    valid
-});
+const VALID: [&str; 7] = [
+    r#"{"SectorNum":1,"Miner":"f01001","Phase1Out":"e30="}"#,
+    r#"{"id":1,"task":{"c1out":{},"sector_id":1,"miner_id":1000}}"#,
+    r#"{"SectorID":{"Miner":1000,"Number":1},"PoRep":{}}"#,
+    r#"["AAAA", "AQID"]"#,
+    "d:baga6ea4seaqao7s73y24kcutaosvacpdjgfe5pw76ooefnyqw4ynr3d2y6x2mpq",
+    "proof: 00010203040506070809101112131415161718192021222324252627282930ff",
+    "\n\x01i\x10\x03\x5a\x01a",
+];
 
 libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Edit>)| {
-    let bytes = edited(&VALID[usize::from(input.0) % VALID.len()], &input.1);
-    if let Ok(text) = str::from_utf8(&bytes) {
-        let _ = (values::miner(text), values::Commitment::Replica.parse(text));
-        assert!(values::randomness(text).map_or(true, |value| value[31] < 0x40));
-        let _ = (lotus::ApiInfo::parse(text), text.parse::<lotus::Call>());
-    }
-    let _ = values::proof(&bytes);
-    let bytes: bytes::Bytes = bytes.into();
-    let _ = damocles::Task::parse(&bytes, 1 << 20);
-    if let Ok(message) = lotus::Message::parse(bytes.clone())
-        && let Some(Ok(call)) = lotus::Call::new(&message)
-    {
-        let _ = call.request(&message);
-        let name = call.to_string();
-        assert_eq!(name.parse::<lotus::Call>().unwrap().to_string(), name);
-    }
-    let _ = input::parse(bytes);
+    let bytes = edited(VALID[usize::from(input.0) % VALID.len()].as_bytes(), &input.1);
+    let text = String::from_utf8_lossy(&bytes);
+    drop((values::miner(&text), values::proof(&bytes), Commitment::Data.parse(&text)));
+    assert!(values::randomness(&text).map_or(true, |value| value[31] < 0x40));
+    drop((cuzk_bin::proto::read_request(bytes.clone()), cuzk_bin::input::parse(bytes.into())));
 });

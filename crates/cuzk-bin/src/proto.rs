@@ -11,7 +11,7 @@ mod generated {
     tonic::include_proto!("cuzk.v1");
 }
 
-/// The protocol file, compiled, for reflection.
+/// The protocol files, compiled, for reflection.
 pub(crate) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
 const KINDS: [(ProofKind, Kind); 4] = [
@@ -71,5 +71,31 @@ impl SubmitProofRequest {
             comm_r_new: self.comm_r_new.into(),
             comm_d_new: self.comm_d_new.into(),
         })
+    }
+}
+
+impl Job {
+    /// The time from its first bytes until now, or until its end.
+    pub fn seconds(&self) -> f64 {
+        self.stages.iter().map(|stage| stage.seconds).sum()
+    }
+
+    /// The stages that took a millisecond or more, such as `upload 0.052, device 4.810`.
+    pub(crate) fn describe_stages(&self) -> String {
+        let long = self.stages.iter().filter(|stage| stage.seconds >= 0.0005);
+        let parts: Vec<_> =
+            long.map(|stage| format!("{} {:.3}", stage.name, stage.seconds)).collect();
+        parts.join(", ")
+    }
+
+    /// Its state as a word.
+    pub(crate) fn state_name(&self) -> String {
+        self.state().as_str_name().to_lowercase()
+    }
+
+    /// When its first bytes came, as in RFC 3339.
+    pub(crate) fn arrival(&self) -> String {
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(self.arrival_ms);
+        humantime::format_rfc3339_seconds(time).to_string()
     }
 }

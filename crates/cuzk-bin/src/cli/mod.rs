@@ -2,6 +2,7 @@
 
 mod demo;
 mod doctor;
+mod jobs;
 mod params;
 mod prove;
 mod sample;
@@ -58,6 +59,8 @@ enum Command {
     Doctor,
     /// Show what a daemon is doing
     Status(status::Args),
+    /// List a daemon's unfinished and recent jobs, with where their time went
+    Jobs(jobs::Args),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -112,6 +115,7 @@ fn run(Cli { command, serve, common }: Cli) -> Result<()> {
             Some(Command::Bench(args)) => bench::run(&args, &common.for_trials(config), &out).await,
             Some(Command::Doctor) => doctor::run(&config, &out),
             Some(Command::Status(args)) => status::run(&args, &config, &out).await,
+            Some(Command::Jobs(args)) => jobs::run(&args, &config, &out).await,
             Some(Command::Completions { shell }) => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "cuzk", &mut script);

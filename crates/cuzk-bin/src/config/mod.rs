@@ -66,7 +66,7 @@ pub struct Daemon {
     pub max_queued: Budget,
     /// How long a finished job can be awaited.
     pub result_ttl: Period,
-    /// How long calls are still taken after a signal to stop, for a balancer to notice.
+    /// How long sealing is still taken after a signal to stop, for a balancer to notice.
     pub drain_delay: Period,
     /// How many failed requests are kept as files.
     pub keep_failed: usize,

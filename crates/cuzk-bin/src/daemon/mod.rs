@@ -1,143 +1,182 @@
-//! `cuzk serve`: the gRPC service, the status pages, and an orderly end.
+//! `cuzk serve`: the gRPC service and the status pages, from start through reloads to an orderly end.
+//!
+//! Each layer uses only those before it: [`admission`] decides when a request may be read, [`jobs`]
+//! takes it to its answer, [`state`] holds both, [`status`] describes them, and [`transport`] puts
+//! them on the network. The other modules are the life of the process.
 
-mod activation;
-mod authority;
-mod content;
-mod grpc;
+mod admission;
+mod handover;
 mod heap;
-mod http;
-mod intake;
+mod inherit;
 mod jobs;
-mod listen;
-mod metrics;
-mod page;
-mod report;
-mod room;
-mod skim;
+mod server;
 mod sockets;
-mod upkeep;
+mod state;
+mod status;
+mod supervisor;
+mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use cuzk_pce::filecoin::Kind;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
-use tonic::Status;
-use tracing::{info, warn};
+#[expect(unused_imports, reason = "for the miners' front ends")]
+pub(crate) use admission::{Admission, Permit, engine_config};
+use anyhow::{Result, anyhow};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+pub(crate) use sockets::Sockets;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tracing::{error, info, warn};
+#[cfg(feature = "fuzzing")]
+pub use transport::fuzzing;
 
-use self::jobs::Jobs;
-use self::metrics::Metrics;
-use self::room::{Room, Space};
-pub(crate) use self::sockets::Sockets;
+use self::handover::Successor;
+use self::inherit::Inherited;
+use self::server::Server;
+use self::state::Daemon;
+use self::supervisor::{Signals, notify};
 use crate::config::{Config, Size};
+use crate::logging::Log;
 use crate::params::Store;
 use crate::progress::Progress;
-use crate::prover::{self, Prover, class, kind_name};
+use crate::prover::{self, Prover};
 
-const POLL: Duration = Duration::from_millis(20);
+/// While it can still prove, a process that replaced another lives this long before a GPU's fault
+/// replaces it in turn. A card that fails at every start would otherwise cause endless reloads.
+const MIN_LIFETIME: Duration = Duration::from_secs(600);
 
-/// What the gRPC and HTTP services share.
-struct Daemon {
-    prover: Arc<Prover>,
-    jobs: Jobs,
-    space: Space,
-    max_request_bytes: usize,
-    metrics: Metrics,
-    draining: CancellationToken,
-}
-
-impl Daemon {
-    fn reserve(&self, kind: Kind, bytes: usize) -> Result<Room, Status> {
-        self.space.reserve(class(kind), bytes as u64).map_err(|full| self.refuse(kind, full))
-    }
-
-    /// Logs and counts a request that found no room, and gives its answer.
-    fn refuse(&self, kind: Kind, why: impl std::fmt::Display) -> Status {
-        warn!(kind = kind_name(kind), "refused: {why}");
-        self.metrics.count_refused(kind);
-        Status::resource_exhausted(why.to_string())
-    }
-
-    fn metrics_text(&self) -> Result<String> {
-        self.metrics.render(&report::Report::of(self))
-    }
-
-    /// Completes once no job has been unfinished for `quiet`.
-    async fn idle_for(&self, quiet: Duration) {
-        let mut since = std::time::Instant::now();
-        loop {
-            if !self.jobs.unfinished().is_empty() {
-                since = std::time::Instant::now();
-            } else if since.elapsed() >= quiet {
-                return;
-            }
-            tokio::time::sleep(POLL).await;
+/// Runs the daemon until a signal stops it, another process has replaced it, or no device remains.
+pub(crate) async fn run(config: Config, log: Log) -> Result<()> {
+    let signals = Signals::listen()?;
+    let inherited = Inherited::take()?;
+    let result = tokio::select! {
+        () = signals.abort.clone().cancelled_owned() => {
+            Err(anyhow!("stopped by a second signal, with work unfinished"))
         }
+        result = serve(&config, log.clone(), inherited, signals) => result,
+    };
+    if !log.flush() && result.is_err() {
+        // Standard error is stuck, and printing the error would keep the process alive.
+        std::process::exit(1);
     }
-}
-
-/// The part of the memory budget that holds requests.
-fn max_queued(config: &Config) -> Result<u64> {
-    Ok(config.daemon.max_queued.0.unwrap_or(prover::ram_budget(config)? / 16))
-}
-
-/// Runs the daemon until a signal stops it, or no device remains.
-pub(crate) async fn run(config: Config, log: crate::logging::Log) -> Result<()> {
-    let result = serve(config).await;
-    tracing::debug!(dropped_lines = log.dropped_lines());
-    log.flush();
     result
 }
 
-async fn serve(config: Config) -> Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let sockets = Sockets::open(&config)?;
-    info!(address = %sockets.address(), "listening");
-    if let Some(status) = &sockets.status {
-        info!(address = %status.address(), "serving the status page");
+async fn serve(
+    config: &Config,
+    log: Log,
+    inherited: Inherited,
+    mut signals: Signals,
+) -> Result<()> {
+    let files = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
+        warn!(%error, "cannot raise the limit on open files");
     }
-
-    let (queued, budget) = (max_queued(&config)?, prover::ram_budget(&config)?);
-    ensure!(
-        queued < budget,
-        "daemon.max_queued is {}; it must be less than the memory budget of {}",
-        Size(queued),
-        Size(budget)
-    );
-    let mut engine_config = config.clone();
-    engine_config.memory.total_budget.0 = Some(budget - queued);
-    let store = Store::new(&config.srs, Progress::hidden());
-    let prover = Arc::new(Prover::start(&engine_config, store, &[], false).await?);
-    info!(memory = %Size(budget), max_queued = %Size(queued), "started");
-    prover.watch_keys(&config).await;
-
-    let (stop, (lost, reason)) = (CancellationToken::new(), std::sync::mpsc::channel());
-    prover.engine().on_devices_lost({
-        let stop = stop.clone();
-        move |why| {
-            let _ = lost.send(why);
-            stop.cancel();
-        }
-    });
-    let signals = async {
-        let mut next =
-            async || tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} };
-        next().await;
-        info!("stopping once admitted work is done; a second signal stops at once");
-        stop.cancel();
-        next().await;
-        anyhow!("stopped by a second signal, with work unfinished")
+    let stop = signals.stop.clone();
+    let Some(started) = stop.run_until_cancelled(start(config, log, inherited)).await else {
+        return Ok(());
     };
-    tokio::select! {
-        served = sockets.serve(prover, config, stop.clone()) => served?,
-        error = signals => return Err(error),
-    }
-    if let Ok(why) = reason.try_recv() {
-        bail!("no device remains: {why}");
+    let (server, sockets) = started?;
+    let ending = stop.run_until_cancelled(until_replaced(&server, &sockets, &mut signals)).await;
+    drop(sockets);
+    match ending {
+        Some(Ok(successor)) => {
+            info!(pid = successor.pid, "handed over; finishing the work that is left");
+            successor.finish(server).await;
+        }
+        Some(Err(error)) => {
+            server.drain(Duration::ZERO).await;
+            return Err(error);
+        }
+        None => {
+            info!("stopping once admitted work is done; a second signal stops at once");
+            notify(&[NotifyState::Stopping]);
+            server.drain(config.daemon.drain_delay.0).await;
+        }
     }
     info!("stopped");
     Ok(())
+}
+
+async fn start(config: &Config, log: Log, inherited: Inherited) -> Result<(Server, Sockets)> {
+    let sockets = Sockets::open_with(config, inherited.sockets)?;
+    info!(address = %sockets.address(), "listening");
+    if let Some(status) = &sockets.status {
+        info!(address = %status.address, "serving the status page");
+    }
+    let (store, engine) = (Store::new(&config.srs, Progress::hidden()), engine_config(config)?);
+    let prover = Arc::new(Prover::start(&engine, store, &[], false).await?);
+    prover.pause_background(inherited.link.is_some());
+    prover.watch_keys(config).await;
+
+    let mut previous = None;
+    if let Some(link) = inherited.link {
+        previous = Some(handover::take_over(link, &prover, &sockets).await?);
+        for (_, listener) in sockets.all() {
+            if let Err(error) = listener.claim_file(config.daemon.socket_mode) {
+                warn!(address = %listener.address, %error, "cannot set daemon.socket_mode");
+            }
+        }
+    }
+    let server = Server::start(Daemon::new(prover.clone(), config, log, previous)?, &sockets)?;
+    match server.daemon.jobs.predecessor.clone() {
+        Some(predecessor) => drop(tokio::spawn(async move {
+            predecessor.until_idle().await;
+            prover.pause_background(false);
+        })),
+        None => notify(&[NotifyState::Ready]),
+    }
+    let (memory, max_queued) = (prover::ram_budget(config)?, server.daemon.admission.limit());
+    info!(pid = std::process::id(), memory = %Size(memory), max_queued = %Size(max_queued), "started");
+    Ok((server, sockets))
+}
+
+/// Serves until a new process has taken over. It fails if no device is left and none could start.
+async fn until_replaced(
+    server: &Server,
+    sockets: &Sockets,
+    signals: &mut Signals,
+) -> Result<Successor> {
+    let Daemon { prover, jobs, .. } = &*server.daemon;
+    let ((report_fault, mut fault), (report_loss, mut loss)) = (mpsc::channel(1), mpsc::channel(1));
+    let earliest =
+        Instant::now() + jobs.predecessor.as_ref().map_or(Duration::ZERO, |_| MIN_LIFETIME);
+    prover.engine().on_restart_needed(move |why| drop(report_fault.try_send(why)));
+    prover.engine().on_devices_lost(move |why| drop(report_loss.try_send(why)));
+    loop {
+        let faulted = async {
+            sleep_until(earliest).await;
+            fault.recv().await
+        };
+        let (why, may_be_unready, is_lost) = tokio::select! {
+            biased;
+            Some(why) = loss.recv() => (why, false, true),
+            Some(why) = faulted => (why, false, false),
+            _ = signals.reload.recv() => ("SIGHUP".to_owned(), prover.readiness().is_err(), false),
+        };
+        info!(why, "starting a new process");
+        match reload(server, sockets, may_be_unready).await {
+            Ok(successor) => return Ok(successor),
+            Err(error) if is_lost => return Err(error.context(format!("no device remains: {why}"))),
+            Err(error) => {
+                jobs.counters.failed_reloads.inc();
+                error!("the reload failed, and this process serves on: {error:#}");
+            }
+        }
+    }
+}
+
+async fn reload(server: &Server, sockets: &Sockets, may_be_unready: bool) -> Result<Successor> {
+    supervisor::check_handover()?;
+    notify(&[NotifyState::Reloading]);
+    let result = Successor::start(server, sockets, may_be_unready).await;
+    let (pid, status) = match &result {
+        Ok(successor) => (successor.pid, String::new()),
+        Err(error) => {
+            (std::process::id(), format!("the last reload failed: {error:#}").replace('\n', " "))
+        }
+    };
+    notify(&[NotifyState::MainPid(pid), NotifyState::Status(&status), NotifyState::Ready]);
+    result
 }

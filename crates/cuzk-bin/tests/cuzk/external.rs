@@ -31,6 +31,7 @@ async fn grpcurl_proves_through_both_kinds_of_socket() {
     fs::write(home.path("message"), message.to_string()).unwrap();
     for listen in ["", "listen = '127.0.0.1:0'"] {
         let daemon = home.serve(listen).await;
+        daemon.until_metric("cuzk_ready", 1.0).await;
         let grpcurl = |flags: &[&str], verb: &str| {
             let mut command = home.command("grpcurl");
             command.arg("-plaintext").args(flags).args([&daemon.address, verb]);
@@ -90,8 +91,9 @@ async fn balancer(home: &Home, daemons: &[Daemon]) -> (Process, String) {
     }
     assert!(!text.contains("10.0.0."), "{text}");
     fs::write(home.path("haproxy.cfg"), text).unwrap();
-    let haproxy =
-        Process(home.command("haproxy").args(["-db", "-f", "haproxy.cfg"]).spawn().unwrap());
+    let (mut command, log) =
+        (home.command("haproxy"), File::create(home.path("haproxy.log")).unwrap());
+    let haproxy = Process(command.args(["-db", "-f", "haproxy.cfg"]).stderr(log).spawn().unwrap());
     eventually("HAProxy listens", async || TcpStream::connect(&front).ok()).await;
     (haproxy, front)
 }
@@ -105,6 +107,7 @@ async fn a_fleet_loses_nothing_to_a_drain_and_only_calls_in_flight_to_a_kill() {
     let mut daemons = Vec::new();
     for home in &homes {
         daemons.push(home.serve("listen = '127.0.0.1:0'\ndrain_delay = '3s'").await);
+        daemons.last().unwrap().until_metric("cuzk_ready", 1.0).await;
     }
     let (_haproxy, front) = balancer(&homes[0], &daemons).await;
     let (caller, mut calls) = (Caller::to(&front).await, Vec::new());
@@ -142,4 +145,37 @@ async fn a_fleet_loses_nothing_to_a_drain_and_only_calls_in_flight_to_a_kill() {
     }
     println!("19 calls; {lost} lost to the kill and proved when sent again");
     assert_eq!(lost, in_flight);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs HAProxy"]
+async fn a_fleet_sends_nothing_to_a_daemon_with_no_keys() {
+    let (homes, mut daemons) = ([&[WINDOW][..], &[], &[WINDOW]].map(Home::with), Vec::new());
+    for (home, ready) in homes.iter().zip([1.0, 0.0, 1.0]) {
+        daemons.push(home.serve("listen = '127.0.0.1:0'").await);
+        daemons.last().unwrap().until_metric("cuzk_ready", ready).await;
+    }
+    let (_haproxy, front) = balancer(&homes[0], &daemons).await;
+    let log = || fs::read_to_string(homes[0].path("haproxy.log")).unwrap();
+    eventually("HAProxy has checked", async || log().contains("prover2 is DOWN").then_some(()))
+        .await;
+    let (caller, requests) = (Caller::to(&front).await, (0..12).map(|seed| sample(WINDOW, seed)));
+    let calls: Vec<_> = requests.map(|request| (caller.begin("", &request), request)).collect();
+    for (call, request) in calls {
+        assert_proves(&request, &call.await.unwrap().unwrap());
+    }
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_passes_the_alerts_and_parses_the_dashboards_queries() {
+    let home = Home::with(&[]);
+    let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/../../configs/monitoring/alerts.test.yml");
+    output(home.command("promtool").args(["test", "rules", tests]));
+    let rules = crate::monitoring::dashboard_queries().into_iter().enumerate().map(|(index, query)| {
+        json!({ "record": format!("panel{index}"), "expr": query.replace("$__rate_interval", "5m") })
+    });
+    let groups = json!({ "groups": [{ "name": "dashboard", "rules": rules.collect::<Vec<_>>() }] });
+    fs::write(home.path("rules.json"), groups.to_string()).unwrap();
+    output(home.command("promtool").args(["check", "rules", "rules.json"]));
 }

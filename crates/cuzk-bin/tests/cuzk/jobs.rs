@@ -137,16 +137,13 @@ async fn results_expire() {
 }
 
 #[tokio::test]
-async fn a_full_queue_refuses_and_leaves_room_for_winning_post() {
+async fn a_submitted_id_still_means_its_request_after_others_have_used_it() {
     let home = Home::with(&[WINDOW]);
-    let _never = home.stall(WINDOW);
-    let daemon = home.serve("max_queued = '256KiB'").await;
-    let caller = daemon.connect().await;
-    for seed in 0..3 {
-        caller.submit("", &sample(WINDOW, seed)).await.unwrap();
-    }
-    let refusal = caller.submit("", &sample(WINDOW, 3)).await.unwrap_err();
-    assert_eq!(refusal.code(), Code::ResourceExhausted);
-    assert_says(refusal.message(), "daemon.max_queued");
-    caller.submit("", &sample(WINNING, 1)).await.unwrap();
+    let daemon = home.serve("").await;
+    let (submitter, other) = (daemon.connect().await, daemon.connect().await);
+    let [one, two] = [1, 2].map(|seed| sample(WINDOW, seed));
+    assert_eq!(submitter.submit("x", &one).await.unwrap(), "x");
+    assert_proves(&one, &other.prove("x", &one).await);
+    assert_proves(&two, &other.prove("x", &two).await);
+    assert_proves(&one, &submitter.wait("x", 0).await.unwrap());
 }

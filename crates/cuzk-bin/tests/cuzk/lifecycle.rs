@@ -12,8 +12,8 @@ use tonic_health::pb::health_client::HealthClient;
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_signal_lets_admitted_work_finish() {
-    let home = Home::with(&[WINDOW]);
+async fn a_drain_finishes_admitted_work_and_still_proves_post() {
+    let home = Home::with(&[WINDOW, WINNING]);
     let release = home.stall(WINDOW);
     let mut daemon = home.serve("").await;
     let caller = daemon.connect().await;
@@ -21,20 +21,28 @@ async fn a_signal_lets_admitted_work_finish() {
         let question = HealthCheckRequest { service: "cuzk.v1.ProvingEngine".into() };
         HealthClient::new(caller.0.channel()).check(question).await.unwrap().into_inner().status()
     };
+    daemon.until_metric("cuzk_ready", 1.0).await;
     assert_eq!((health().await, daemon.get("/health").0), (ServingStatus::Serving, 200));
     let [called, submitted] = [1, 2].map(|seed| sample(WINDOW, seed));
     let call = caller.begin("called", &called);
     caller.submit("submitted", &submitted).await.unwrap();
     daemon.until_metric("cuzk_queue_depth", 2.0).await;
 
+    // As `timeout` sends it: to the process, and to its group.
     daemon.signal(Signal::TERM);
+    daemon.signal(Signal::INT);
     let unwell = async || (health().await == ServingStatus::NotServing).then_some(());
     eventually("health says so", unwell).await;
     assert_eq!(daemon.get("/health").0, 503);
-    assert_eq!(caller.submit("late", &called).await.unwrap_err().code(), Code::Unavailable);
+    let (late, winning, sealing) = (daemon.connect().await, sample(WINNING, 1), sample(SNAP, 1));
+    assert_proves(&winning, &late.prove("", &winning).await);
+    assert_eq!(late.submit("", &sealing).await.unwrap_err().code(), Code::Unavailable);
+    let held = late.begin("", &sealing);
+    daemon.until_metric(r#"cuzk_requests_waiting{proof_kind="snap_update"}"#, 1.0).await;
     release();
     assert_proves(&submitted, &caller.wait("submitted", 0).await.unwrap());
     assert_proves(&called, &call.await.unwrap().unwrap());
+    assert_eq!(held.await.unwrap().unwrap_err().code(), Code::Unavailable);
     assert!(daemon.exit().await.success(), "{}", daemon.log());
     assert!(!home.path("socket").exists());
 }
@@ -47,6 +55,7 @@ async fn a_second_signal_stops_at_once() {
     daemon.connect().await.submit("", &sample(WINDOW, 1)).await.unwrap();
     daemon.signal(Signal::INT);
     daemon.logged("stopping").await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     daemon.signal(Signal::INT);
     assert_eq!(daemon.exit().await.code(), Some(1));
 }
@@ -86,4 +95,36 @@ async fn what_a_kill_leaves_behind_is_not_trusted() {
     assert_proves(&request, &daemon.connect().await.prove("", &request).await);
     daemon.logged("compiling wpost-2k again").await;
     assert!(std::fs::read(&cached).unwrap() == whole);
+}
+
+#[tokio::test]
+async fn health_means_able_to_prove() {
+    let home = Home::with(&[]);
+    let daemon = home.serve("").await;
+    let caller = daemon.connect().await;
+    let says = async |page| {
+        eventually(page, async || daemon.get("/health").1.contains(page).then_some(())).await;
+    };
+    says("no circuit has a usable key").await;
+    assert_eq!((daemon.get("/health").0, daemon.metric("cuzk_ready")), (503, 0.0));
+    assert_says(
+        &home.run(&format!("status --addr {}", daemon.address)).unwrap(),
+        "not ready: no circuit",
+    );
+
+    home.install(WINDOW);
+    says("serving").await;
+    assert!(
+        caller.0.can_prove(WINDOW).await.unwrap() && !caller.0.can_prove(WINNING).await.unwrap()
+    );
+    assert_eq!(daemon.metric(r#"cuzk_key_state{circuit="winning-2k",state="missing"}"#), 1.0);
+    assert_says(
+        &home.run(&format!("status --addr {}", daemon.address)).unwrap(),
+        "winning-2k    missing",
+    );
+
+    home.replace_key(WINDOW, |bytes| bytes[..1000].to_vec());
+    says("no circuit has a usable key").await;
+    assert_eq!(daemon.metric(r#"cuzk_key_state{circuit="wpost-2k",state="damaged"}"#), 1.0);
+    assert_says(&home.run(&format!("status --addr {}", daemon.address)).unwrap(), "truncated");
 }

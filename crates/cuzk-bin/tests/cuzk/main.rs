@@ -1,9 +1,10 @@
 //! Drives the real binary, through its arguments and over its sockets.
 //!
-//! `external` needs grpcurl, Chromium and HAProxy; `slow` needs minutes. Both are ignored unless
-//! asked for: `cargo test --release -p cuzk-bin -- --ignored external`.
+//! `external` needs grpcurl, Chromium, HAProxy and promtool, and some others need minutes. They are
+//! ignored unless asked for: `cargo test --release -p cuzk-bin -- --ignored external`.
 
 mod bad_input;
+mod chaos;
 mod commands;
 mod config;
 mod damocles;
@@ -12,8 +13,13 @@ mod fetch;
 mod input;
 mod jobs;
 mod lifecycle;
+mod logs;
 mod lotus;
 mod methods;
+mod monitoring;
+mod records;
+mod reload;
+mod service;
 mod slow;
 mod sockets;
 mod support;

@@ -1,9 +1,12 @@
 //! Where the daemon listens, and for whom.
 
 use std::fs;
+use std::io::Read;
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rustix::process::Signal;
 
 use crate::support::*;
 
@@ -67,4 +70,42 @@ async fn mutual_tls_admits_only_its_own_authoritys_callers() {
     let words = home.save("input", &request);
     home.run(&format!("prove {words} --out proof {}", with("friend"))).unwrap();
     assert_valid(&request, &fs::read(home.path("proof")).unwrap());
+}
+
+#[tokio::test]
+async fn idle_watchers_are_closed_and_never_take_the_last_descriptors() {
+    let home = Home::with(&[WINDOW]);
+    let mut command = home.command("sh");
+    command.args(["-c", r#"ulimit -Sn 32 && ulimit -Hn 64 && exec "$0" "$@""#]).arg(cuzk());
+    let daemon = home.serve_with(command, "").await;
+    let limits = fs::read_to_string(format!("/proc/{}/limits", daemon.pid())).unwrap();
+    let files = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
+    assert_eq!(files.split_whitespace().next(), Some("64"));
+
+    let mut idle: Vec<_> = (0..70).map(|_| TcpStream::connect(&daemon.http).unwrap()).collect();
+    let request = sample(WINDOW, 1);
+    assert_proves(&request, &daemon.connect().await.prove("", &request).await);
+    assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
+    assert!(!daemon.log().contains("cannot accept"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_address_or_a_dead_daemon_is_named_with_its_remedy() {
+    let home = Home::with(&[WINDOW]);
+    let _never = home.stall(WINDOW);
+    let daemon = home.serve("").await;
+    let status = |address: &str| home.run(&format!("status --addr {address}"));
+    assert_says(&status(home.path("socket").to_str().unwrap()).unwrap(), "0 proved");
+    assert_says(&status(&daemon.http).unwrap_err(), "status port");
+    assert_says(&status("9820").unwrap_err(), "expected HOST:PORT");
+    assert_says(&status("./absent.sock").unwrap_err(), "Start one with `cuzk serve`");
+
+    let client = daemon.connect().await.0;
+    let kill = async {
+        daemon.until_metric("cuzk_queue_depth", 1.0).await;
+        daemon.signal(Signal::KILL);
+    };
+    let broken = tokio::join!(client.prove("", sample(WINDOW, 1)), kill).0.unwrap_err();
+    assert_says(&broken.to_string(), "If the daemon has stopped, its log says why");
+    assert!(broken.is_outage() && client.can_prove(WINDOW).await.unwrap_err().is_outage());
 }

@@ -1,13 +1,15 @@
 //! Test keys, and daemons in directories of their own.
 
 use std::ffi::OsStr;
+use std::fmt::Debug;
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use cuzk_bin::client::{Client, Credentials};
+use cuzk_bin::client::{self, Client, Credentials};
 use cuzk_bin::config;
 use cuzk_bin::params::Store;
 use cuzk_bin::progress::Progress;
@@ -65,6 +67,18 @@ pub fn assert_proves(request: &Request, answer: &AwaitProofResponse) {
 #[track_caller]
 pub fn assert_says(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in: {text}");
+}
+
+/// The value of an environment variable that sizes a test.
+pub fn setting<T: FromStr<Err: Debug>>(name: &str, default: T) -> T {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+/// The value of the metric with this name and these labels.
+#[track_caller]
+pub fn metric_in(text: &str, name: &str) -> f64 {
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    value.unwrap_or_else(|| panic!("no {name} in: {text}")).parse().unwrap()
 }
 
 /// Polls until `check` gives something.
@@ -133,11 +147,32 @@ impl Home {
         move || fs::write(path, bytes).unwrap()
     }
 
+    /// Gives a circuit key files that never answer, as on a hung mount. No real key is needed.
+    pub fn hang_key(&self, circuit: CircuitId) {
+        for file in [circuit.params_file(), circuit.vk_file()] {
+            let path = self.path("params").join(file.name);
+            rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+        }
+    }
+
+    /// Writes the daemon's configuration file. `daemon` follows `[daemon]`.
+    pub fn configure(&self, daemon: &str) {
+        let backend = setting("CUZK_TEST_BACKEND", "cpu".to_owned());
+        let text = format!(
+            "srs = {{ param_cache = 'params', allow_unofficial = true }}\n\
+             gpus.backend = '{backend}'\nlogging.format = 'json'\n\
+             [daemon]\nstatus_listen = '127.0.0.1:0'\n{daemon}"
+        );
+        fs::write(self.path("cuzk.toml"), text).unwrap();
+    }
+
     /// A program that runs here, and that the machine's own settings do not reach.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).stdin(Stdio::null()).env_clear();
-        command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH"));
+        command.envs(
+            std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"),
+        );
         command.env("HOME", self.0.path()).env("CUZK_CACHE_DIR", self.path("cache"));
         command.env("FIL_PROOFS_PARENT_CACHE", self.path("parents"));
         command
@@ -175,12 +210,7 @@ impl Home {
     pub async fn serve_with(&self, mut command: Command, daemon: &str) -> Daemon {
         let own = if daemon.starts_with("listen") { String::new() } else { self.socket() };
         let (config, log) = (self.path("cuzk.toml"), tempfile::NamedTempFile::new().unwrap());
-        let text = format!(
-            "srs = {{ param_cache = 'params', allow_unofficial = true }}\n\
-             gpus.backend = 'cpu'\nlogging.format = 'json'\n\
-             [daemon]\nstatus_listen = '127.0.0.1:0'\n{daemon}"
-        );
-        fs::write(&config, text).unwrap();
+        self.configure(daemon);
         command
             .arg("--config")
             .arg(config)
@@ -254,9 +284,7 @@ impl Daemon {
 
     /// The value of the metric with this name and these labels.
     pub fn metric(&self, name: &str) -> f64 {
-        let text = self.get("/metrics").1;
-        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        value.unwrap_or_else(|| panic!("no {name} in: {text}")).parse().unwrap()
+        metric_in(&self.get("/metrics").1, name)
     }
 
     pub async fn until_metric(&self, name: &str, value: f64) {
@@ -267,8 +295,16 @@ impl Daemon {
     }
 
     pub fn resident_bytes(&self) -> u64 {
+        self.memory("VmRSS:")
+    }
+
+    pub fn peak_resident_bytes(&self) -> u64 {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
         line.split_whitespace().next().unwrap().parse::<u64>().unwrap() << 10
     }
 }
@@ -283,8 +319,9 @@ impl Caller {
     }
 
     pub async fn send(&self, submit: SubmitProofRequest) -> tonic::Result<AwaitProofResponse> {
-        let answer = self.0.engine().prove(pb::ProveRequest { submit: Some(submit) }).await?;
-        Ok(answer.into_inner().result.unwrap())
+        let message = &pb::ProveRequest { submit: Some(submit) };
+        let answer = self.0.call(|mut it| async move { it.prove(message.clone()).await }).await;
+        Ok(answer.map_err(status)?.result.unwrap())
     }
 
     pub async fn prove(&self, id: &str, request: &Request) -> AwaitProofResponse {
@@ -298,22 +335,44 @@ impl Caller {
     }
 
     pub async fn submit(&self, id: &str, request: &Request) -> tonic::Result<String> {
-        let message = SubmitProofRequest::new(id, request.clone());
-        Ok(self.0.engine().submit_proof(message).await?.into_inner().job_id)
+        let message = &SubmitProofRequest::new(id, request.clone());
+        let answer =
+            self.0.call(|mut it| async move { it.submit_proof(message.clone()).await }).await;
+        Ok(answer.map_err(status)?.job_id)
     }
 
     pub async fn wait(&self, id: &str, timeout_ms: u64) -> tonic::Result<AwaitProofResponse> {
-        let message = pb::AwaitProofRequest { job_id: id.into(), timeout_ms };
-        Ok(self.0.engine().await_proof(message).await?.into_inner())
+        let message = &pb::AwaitProofRequest { job_id: id.into(), timeout_ms };
+        self.0
+            .call(|mut it| async move { it.await_proof(message.clone()).await })
+            .await
+            .map_err(status)
     }
 
     pub async fn cancel(&self, id: &str) -> tonic::Result<bool> {
-        let message = pb::CancelProofRequest { job_id: id.into() };
-        Ok(self.0.engine().cancel_proof(message).await?.into_inner().was_running)
+        let message = &pb::CancelProofRequest { job_id: id.into() };
+        let answer =
+            self.0.call(|mut it| async move { it.cancel_proof(message.clone()).await }).await;
+        Ok(answer.map_err(status)?.was_running)
     }
 
     pub async fn status(&self) -> pb::GetStatusResponse {
-        self.0.engine().get_status(pb::GetStatusRequest {}).await.unwrap().into_inner()
+        self.0
+            .call(|mut it| async move { it.get_status(pb::GetStatusRequest {}).await })
+            .await
+            .unwrap()
+    }
+
+    pub async fn jobs(&self) -> Vec<pb::Job> {
+        let all = pb::ListJobsRequest { limit: u32::MAX, sector_number: None };
+        self.0.call(|mut it| async move { it.list_jobs(all).await }).await.unwrap().jobs
+    }
+}
+
+fn status(error: client::Error) -> tonic::Status {
+    match error {
+        client::Error::Refused(status) => status,
+        broken => tonic::Status::unknown(broken.to_string()),
     }
 }
 

@@ -8,7 +8,7 @@ use cuzk_pce::filecoin::Request;
 
 /// A collision-resistant hash of every field of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Content([u8; 32]);
+pub(super) struct Content(pub [u8; 32]);
 
 /// Feeds BLAKE2bp what `Hash` writes, which puts a length before each list.
 struct Absorb(blake2bp::State);
@@ -34,5 +34,22 @@ impl Content {
     /// Enough of it to tell jobs apart by name.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..16])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cuzk_pce::filecoin::Kind;
+
+    use super::*;
+
+    #[test]
+    fn moving_bytes_between_fields_changes_the_content() {
+        let with = |entries: &[&[u8]]| {
+            let vanilla_proofs = entries.iter().map(|entry| entry.to_vec().into()).collect();
+            Content::of(&Request { vanilla_proofs, ..Request::new(Kind::Snap) })
+        };
+        assert_eq!(with(&[b"ab", b"c"]), with(&[b"ab", b"c"]));
+        assert_ne!(with(&[b"ab", b"c"]), with(&[b"a", b"bc"]));
     }
 }

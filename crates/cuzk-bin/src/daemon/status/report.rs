@@ -1,32 +1,36 @@
 //! The daemon's state at one moment, in the form that Curio's daemon gives at `/status`.
 //!
-//! It has some fields more, and none less.
+//! It has all of that daemon's fields, and some of its own.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cuzk_pce::filecoin::Kind;
 use cuzk_sched::{DeviceStatus, Health, JobStatus, PartitionState, Snapshot};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use super::Daemon;
-use crate::prover::kind_name;
+use crate::daemon::state::{Daemon, Phase};
+use crate::prover::{CircuitStatus, KeyState, kind_name};
 
 #[derive(Serialize)]
-pub(super) struct Report {
-    pub uptime_secs: u64,
-    pub memory: Memory,
+pub(crate) struct Report {
+    pub(super) uptime_secs: u64,
+    pub(super) memory: Memory,
     synthesis: Synthesis,
-    pub pipelines: Vec<Pipeline>,
-    pub gpu_workers: Vec<Worker>,
-    pub allocations: Allocations,
-    pub counters: Counters,
+    pub(super) pipelines: Vec<Pipeline>,
+    pub(super) gpu_workers: Vec<Worker>,
+    pub(super) allocations: Allocations,
+    pub(super) counters: Counters,
     buffers: Buffers,
-    pub draining: bool,
-    pub queued_bytes: u64,
-    pub queues: Vec<Queue>,
-    pub devices: Vec<Device>,
-    pub damaged_keys: Vec<String>,
+    draining: bool,
+    pub(super) queued_bytes: u64,
+    pub(super) queues: Vec<Queue>,
+    pub(super) devices: Vec<Device>,
+    pub(super) damaged_keys: Vec<String>,
+    /// Why the health checks fail.
+    pub(super) not_ready: Option<String>,
+    pub(super) circuits: Vec<Circuit>,
+    pub(super) dropped_log_lines: u64,
 }
 
 #[derive(Serialize)]
@@ -112,9 +116,26 @@ pub(super) struct Buffers {
 
 #[derive(Serialize)]
 pub(super) struct Queue {
+    #[serde(skip)]
+    pub kind: Kind,
     pub proof_kind: &'static str,
+    /// Requests that are not read yet, and so are no jobs.
+    pub awaiting_admission: usize,
     pub pending: usize,
     pub in_progress: usize,
+    pub oldest_secs: u64,
+}
+
+#[derive(Serialize)]
+pub(super) struct Circuit {
+    pub circuit_id: String,
+    #[serde(serialize_with = "state_name")]
+    pub state: KeyState,
+    pub fault: Option<String>,
+}
+
+fn state_name<S: Serializer>(state: &KeyState, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(state.name())
 }
 
 #[derive(Serialize)]
@@ -122,20 +143,33 @@ pub(super) struct Device {
     pub ordinal: usize,
     pub name: String,
     backend: &'static str,
-    pub health: String,
+    #[serde(serialize_with = "health_text")]
+    pub health: Health,
     pub faults: u64,
     pub memory_total_bytes: u64,
     pub memory_used_bytes: u64,
 }
 
+fn health_text<S: Serializer>(health: &Health, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(&describe(health))
+}
+
+pub(super) fn describe(health: &Health) -> String {
+    match health {
+        Health::Starting => "starting".into(),
+        Health::Ready => "ready".into(),
+        Health::Recovering => "recovering".into(),
+        Health::SetAside(reason) => format!("set aside: {reason}"),
+    }
+}
+
 impl Report {
     pub fn of(daemon: &Daemon) -> Self {
-        let now = daemon.prover.engine().snapshot();
-        let unfinished = daemon.jobs.unfinished();
-        let queues: Vec<_> = Kind::ALL.iter().map(|&kind| queue(kind, &now, &unfinished)).collect();
+        let (now, keys) = (daemon.prover.engine().snapshot(), daemon.prover.circuits());
+        let queues: Vec<_> = Kind::ALL.iter().map(|&kind| queue(kind, &now, daemon)).collect();
         let mut counters = Counters::default();
         for (kind, queue) in Kind::ALL.into_iter().zip(&queues) {
-            let (completed, failed) = daemon.metrics.ended(kind);
+            let (completed, failed) = daemon.jobs.counters.ended(kind);
             counters.total_completed += completed;
             counters.total_failed += failed;
             counters.completed_by_kind.insert(queue.proof_kind, completed);
@@ -150,12 +184,14 @@ impl Report {
                 total_bytes: now.memory.total,
                 used_bytes: now.memory.used,
                 available_bytes: now.memory.total.saturating_sub(now.memory.used),
+                // All GPUs share one pool, and each reports the whole of it.
                 pinned_bytes: now
                     .devices
                     .iter()
                     .flat_map(|device| &device.info.gpu)
                     .map(|gpu| gpu.pinned_used)
-                    .sum(),
+                    .max()
+                    .unwrap_or(0),
                 pinned_limit_bytes: now.memory.pinned,
             },
             synthesis: Synthesis {
@@ -164,7 +200,7 @@ impl Report {
             },
             pipelines: now.jobs.iter().map(pipeline).collect(),
             gpu_workers: workers(&now),
-            allocations: allocations(daemon, &now),
+            allocations: allocations(&keys, &now),
             counters,
             buffers: Buffers {
                 synth_in_flight: count(PartitionState::Synthesizing),
@@ -173,27 +209,49 @@ impl Report {
                 shells_in_flight: 0,
                 pending_handles: count(PartitionState::Finishing),
             },
-            draining: daemon.draining.is_cancelled(),
-            queued_bytes: daemon.space.used(),
+            draining: daemon.phase() != Phase::Serving,
+            queued_bytes: daemon.admission.admitted_bytes(),
             queues,
             devices: now.devices.iter().map(device).collect(),
-            damaged_keys: (daemon.prover.circuits().iter())
-                .filter(|it| it.state == crate::prover::KeyState::Damaged)
-                .map(|it| it.circuit.to_string())
+            damaged_keys: (keys.iter().filter(|key| key.state == KeyState::Damaged))
+                .map(|key| key.circuit.to_string())
                 .collect(),
+            not_ready: daemon.health().err(),
+            circuits: circuits(&keys),
+            dropped_log_lines: daemon.log.dropped_lines(),
         }
     }
 }
 
 /// Jobs that are being decoded, or that wait for their key, are pending too.
-fn queue(kind: Kind, now: &Snapshot, unfinished: &[Kind]) -> Queue {
+fn queue(kind: Kind, now: &Snapshot, daemon: &Daemon) -> Queue {
     let proof_kind = kind_name(kind);
     let started = |job: &&JobStatus| {
         job.options.kind == proof_kind && job.count(PartitionState::Pending) < job.partitions.len()
     };
     let in_progress = now.jobs.iter().filter(started).count();
-    let all = unfinished.iter().filter(|&&other| other == kind).count();
-    Queue { proof_kind, pending: all.saturating_sub(in_progress), in_progress }
+    let (jobs, load) =
+        (daemon.jobs.history.count_unfinished(proof_kind), daemon.admission.load(kind));
+    Queue {
+        kind,
+        proof_kind,
+        awaiting_admission: load.waiting,
+        pending: jobs.saturating_sub(in_progress),
+        in_progress,
+        oldest_secs: load.oldest.as_secs(),
+    }
+}
+
+/// All four circuits of each sector size that has any key, so that a missing one shows.
+fn circuits(keys: &[CircuitStatus]) -> Vec<Circuit> {
+    let in_use =
+        |size| keys.iter().any(|key| key.circuit.size == size && key.state != KeyState::Missing);
+    let circuit = |key: &CircuitStatus| Circuit {
+        circuit_id: key.circuit.to_string(),
+        state: key.state,
+        fault: key.fault.clone(),
+    };
+    keys.iter().filter(|key| in_use(key.circuit.size)).map(circuit).collect()
 }
 
 fn pipeline(job: &JobStatus) -> Pipeline {
@@ -244,10 +302,9 @@ fn workers(now: &Snapshot) -> Vec<Worker> {
         .collect()
 }
 
-fn allocations(daemon: &Daemon, now: &Snapshot) -> Allocations {
+fn allocations(keys: &[CircuitStatus], now: &Snapshot) -> Allocations {
     let mut all = Allocations::default();
-    for key in daemon.prover.circuits() {
-        let Some(proving) = &key.key else { continue };
+    for (key, proving) in keys.iter().filter_map(|key| Some((key, key.key.as_ref()?))) {
         let held = now.keys.iter().find(|held| std::sync::Arc::ptr_eq(&held.key, proving));
         let places = || held.into_iter().flat_map(|held| &held.residency);
         let entry = Allocation {
@@ -273,12 +330,7 @@ fn device(device: &DeviceStatus) -> Device {
         ordinal: gpu.ordinal,
         name: device.info.name.clone(),
         backend: device.info.kind.name(),
-        health: match &device.health {
-            Health::Starting => "starting".into(),
-            Health::Ready => "ready".into(),
-            Health::Recovering => "recovering".into(),
-            Health::SetAside(reason) => format!("set aside: {reason}"),
-        },
+        health: device.health.clone(),
         faults: device.faults,
         memory_total_bytes: gpu.memory_total,
         memory_used_bytes: gpu.memory_used,

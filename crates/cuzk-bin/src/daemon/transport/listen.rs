@@ -3,15 +3,17 @@
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tracing::warn;
 
 use crate::config::{Address, Network};
@@ -25,15 +27,24 @@ pub(super) trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 
-impl tonic::transport::server::Connected for Box<dyn Connection> {
-    type ConnectInfo = ();
+/// A connection that has just been accepted.
+pub(super) enum Stream {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+}
 
-    fn connect_info(&self) {}
+impl Stream {
+    pub fn boxed(self) -> Box<dyn Connection> {
+        match self {
+            Self::Tcp(stream) => Box::new(stream),
+            Self::Unix(stream) => Box::new(stream),
+        }
+    }
 }
 
 /// Who may connect over TCP. Loopback always may.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Access {
+pub(crate) struct Access {
     pub allow: Vec<Network>,
     /// Whether callers must show a certificate, which stands in for an empty allow-list.
     pub mutual_tls: bool,
@@ -47,7 +58,8 @@ impl Access {
             || (self.mutual_tls && self.allow.is_empty())
     }
 
-    fn check(&self, address: &Address) -> Result<()> {
+    /// Fails if listening on `address` would let anyone in.
+    pub fn check(&self, address: &Address) -> Result<()> {
         let open = matches!(address, Address::Tcp(at) if !at.ip().to_canonical().is_loopback());
         ensure!(
             !open || self.mutual_tls || !self.allow.is_empty(),
@@ -64,34 +76,43 @@ enum Bound {
     Unix(UnixListener),
 }
 
+/// Where a listening socket comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Origin {
+    Systemd,
+    /// A daemon bound it for this address in its configuration.
+    Configured(String),
+}
+
 /// A socket that takes connections from those who are allowed.
-pub(super) struct Listener {
+pub(crate) struct Listener {
     bound: Bound,
-    address: Address,
+    pub address: Address,
+    pub origin: Origin,
     access: Access,
-    /// The socket file, if this process made it.
-    made: Option<PathBuf>,
+    /// Whether it is for this process to remove the socket's file.
+    owns_file: AtomicBool,
 }
 
 impl Listener {
     /// Listens on `address`. A unix socket gets the permissions `mode`.
     pub fn bind(address: &Address, mode: u32, access: Access) -> Result<Self> {
         access.check(address)?;
-        let (socket, made) = match address {
+        let socket = match address {
             Address::Tcp(at) => {
-                (std::net::TcpListener::bind(at).map(Socket::from).map_err(Into::into), None)
+                std::net::TcpListener::bind(at).map(Socket::from).map_err(Into::into)
             }
-            Address::Unix(path) => (bind_unix(path, mode), Some(path.clone())),
+            Address::Unix(path) => bind_unix(path, mode),
         };
         let socket = socket.with_context(|| format!("cannot listen on {address}"))?;
         socket.listen(BACKLOG)?;
-        let mut listener = Self::adopt(socket, access)?;
-        listener.made = made;
+        let listener = Self::adopt(socket, Origin::Configured(address.to_string()), access)?;
+        listener.owns_file.store(true, Ordering::Relaxed);
         Ok(listener)
     }
 
-    /// Takes over a socket that already listens.
-    pub fn adopt(socket: Socket, access: Access) -> Result<Self> {
+    /// Takes a socket that already listens.
+    pub fn adopt(socket: Socket, origin: Origin, access: Access) -> Result<Self> {
         ensure!(socket.is_listener()?, "the passed socket is not listening: set Accept=no");
         socket.set_nonblocking(true)?;
         let local = socket.local_addr()?;
@@ -103,19 +124,28 @@ impl Listener {
             ),
         };
         access.check(&address)?;
-        Ok(Self { bound, address, access, made: None })
+        Ok(Self { bound, address, origin, access, owns_file: AtomicBool::new(false) })
     }
 
-    /// Where it listens, with the port that the system chose for port 0.
-    pub fn address(&self) -> &Address {
-        &self.address
+    /// Takes charge of a socket file that an earlier process made, and gives it `mode`.
+    pub fn claim_file(&self, mode: u32) -> io::Result<()> {
+        let (Address::Unix(path), Origin::Configured(_)) = (&self.address, &self.origin) else {
+            return Ok(());
+        };
+        self.owns_file.store(true, Ordering::Relaxed);
+        fs::set_permissions(path, Permissions::from_mode(mode))
     }
 
-    /// Waits for a connection from an allowed peer.
-    pub async fn next(&self) -> Box<dyn Connection> {
+    /// Leaves the socket's file to the next process.
+    pub fn release_file(&self) {
+        self.owns_file.store(false, Ordering::Relaxed);
+    }
+
+    /// Waits for a connection from an allowed peer, and names that peer.
+    pub(super) async fn accept(&self) -> (Stream, String) {
         loop {
-            match self.try_next().await {
-                Ok(Some(connection)) => return connection,
+            match self.try_accept().await {
+                Ok(Some(accepted)) => return accepted,
                 Ok(None) => {}
                 Err(error) => {
                     // Usually no descriptor is free, and one soon will be.
@@ -126,9 +156,14 @@ impl Listener {
         }
     }
 
-    async fn try_next(&self) -> io::Result<Option<Box<dyn Connection>>> {
+    async fn try_accept(&self) -> io::Result<Option<(Stream, String)>> {
         match &self.bound {
-            Bound::Unix(listener) => Ok(Some(Box::new(listener.accept().await?.0))),
+            Bound::Unix(listener) => {
+                let (stream, _) = listener.accept().await?;
+                let peer = stream.peer_cred()?;
+                let peer = format!("pid {} of user {}", peer.pid().unwrap_or(0), peer.uid());
+                Ok(Some((Stream::Unix(stream), peer)))
+            }
             Bound::Tcp(listener) => {
                 let (stream, peer) = listener.accept().await?;
                 if !self.access.admits(peer.ip()) {
@@ -138,30 +173,26 @@ impl Listener {
                 stream.set_nodelay(true)?;
                 SockRef::from(&stream)
                     .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-                Ok(Some(Box::new(stream)))
+                Ok(Some((Stream::Tcp(stream), peer.to_string())))
             }
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match &self.bound {
+            Bound::Tcp(listener) => listener.as_fd(),
+            Bound::Unix(listener) => listener.as_fd(),
         }
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let Some(path) = &self.made {
+        if let (Address::Unix(path), true) = (&self.address, *self.owns_file.get_mut()) {
             let _ = fs::remove_file(path);
         }
-    }
-}
-
-impl axum::serve::Listener for Listener {
-    type Io = Box<dyn Connection>;
-    type Addr = ();
-
-    async fn accept(&mut self) -> (Self::Io, ()) {
-        (self.next().await, ())
-    }
-
-    fn local_addr(&self) -> io::Result<()> {
-        Ok(())
     }
 }
 
@@ -169,7 +200,7 @@ impl axum::serve::Listener for Listener {
 fn bind_unix(path: &Path, mode: u32) -> Result<Socket> {
     if let Ok(found) = fs::symlink_metadata(path) {
         ensure!(found.file_type().is_socket(), "something other than a socket is there");
-        match UnixStream::connect(path) {
+        match std::os::unix::net::UnixStream::connect(path) {
             Ok(_) => bail!("another process is listening there"),
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path)?,
             Err(error) => return Err(error.into()),

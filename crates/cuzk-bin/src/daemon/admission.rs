@@ -1,0 +1,367 @@
+//! The limit on the bytes of requests, from the start of their upload to the end of their job.
+//!
+//! A request that does not fit waits for its turn, and is not read meanwhile. Nothing here knows
+//! how requests travel.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use cuzk_pce::filecoin::{Kind, Request};
+use cuzk_sched::{Charge, Class, Options};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::config::{Config, Size};
+use crate::prover::{self, Proof, Prover, class};
+
+/// The most that a transport may buffer of a request that waits.
+pub(super) const WAITING_BYTES: u64 = 320 << 10;
+/// What a request counts for at least, which bounds the number of small ones.
+const MIN_BYTES: u64 = 64 << 10;
+
+/// The part of the memory budget that holds requests.
+fn max_queued(config: &Config) -> Result<u64> {
+    let budget = prover::ram_budget(config)?;
+    let queued = config.daemon.max_queued.0.unwrap_or(budget / 16);
+    ensure!(
+        queued < budget,
+        "daemon.max_queued is {}; it must be less than the memory budget of {}",
+        Size(queued),
+        Size(budget)
+    );
+    Ok(queued)
+}
+
+/// The settings for a prover that shares the memory budget with an [`Admission`].
+pub(crate) fn engine_config(config: &Config) -> Result<Config> {
+    let mut engine = config.clone();
+    engine.memory.total_budget.0 = Some(prover::ram_budget(config)? - max_queued(config)?);
+    Ok(engine)
+}
+
+/// Why a request was not admitted. Load is never a reason.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("the request can never fit: {0:#}. Raise memory.total_budget")]
+    TooLarge(anyhow::Error),
+    #[error("the daemon is stopping, and takes no more sealing: send the request again")]
+    Stopping,
+}
+
+/// Decides when each request may be read. Clones share one queue.
+#[derive(Clone)]
+pub(crate) struct Admission(Arc<Mutex<Queue>>);
+
+/// The requests of one kind.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Load {
+    /// Those that are not yet being read.
+    pub waiting: usize,
+    /// The age of the oldest, waiting or not.
+    pub oldest: Duration,
+}
+
+impl Admission {
+    pub fn new(config: &Config) -> Result<Self> {
+        Ok(Self::with_limit(max_queued(config)?))
+    }
+
+    fn with_limit(limit: u64) -> Self {
+        Self(Arc::new(Mutex::new(Queue { limit, ..Queue::default() })))
+    }
+
+    /// Waits until a request of `bytes` may be read. Within a class, a higher `priority` goes
+    /// first; 0 is usual.
+    pub async fn admit(
+        &self,
+        prover: &Prover,
+        (kind, priority): (Kind, i32),
+        bytes: u64,
+    ) -> Result<Permit, Refusal> {
+        let (ticket, turn) = self.enqueue(kind, priority, bytes);
+        let charge = match turn.await.or(Err(Refusal::Stopping))? {
+            Account::Queue => None,
+            Account::Engine => {
+                let charged = prover.charge_upload(kind, bytes).await;
+                Some(charged.map_err(|error| Refusal::TooLarge(error.into()))?)
+            }
+        };
+        Ok(Permit { _ticket: ticket, charge })
+    }
+
+    fn enqueue(
+        &self,
+        kind: Kind,
+        priority: i32,
+        bytes: u64,
+    ) -> (Ticket, oneshot::Receiver<Account>) {
+        let (mut queue, (wake, turn)) = (self.0.lock(), oneshot::channel());
+        let rank = Rank { class: class(kind), priority: Reverse(priority), number: queue.arrivals };
+        queue.arrivals += 1;
+        let (bytes, since) = (bytes.max(MIN_BYTES), Instant::now());
+        queue.entries.insert(rank, Entry { kind, bytes, since, state: State::Waiting(wake) });
+        queue.dispatch();
+        (Ticket { admission: self.clone(), rank }, turn)
+    }
+
+    /// The limit on the bytes in the queue.
+    pub(super) fn limit(&self) -> u64 {
+        self.0.lock().limit
+    }
+
+    /// The bytes of the requests that are being read or proved.
+    pub(super) fn admitted_bytes(&self) -> u64 {
+        let queue = self.0.lock();
+        queue.entries.values().filter(|entry| !entry.waits()).map(|entry| entry.bytes).sum()
+    }
+
+    pub(super) fn load(&self, kind: Kind) -> Load {
+        let queue = self.0.lock();
+        let entries = || queue.entries.values().filter(|entry| entry.kind == kind);
+        Load {
+            waiting: entries().filter(|entry| entry.waits()).count(),
+            oldest: entries().map(|entry| entry.since.elapsed()).max().unwrap_or_default(),
+        }
+    }
+
+    /// The least urgent class that has a request, the [deferred](Self::defer_sealing) ones aside.
+    pub(super) fn lowest_class(&self) -> Option<Class> {
+        let queue = self.0.lock();
+        queue.entries.keys().rev().find(|rank| !rank.is_deferred(queue.cutoff)).map(|it| it.class)
+    }
+
+    /// Makes all sealing that arrives from now on wait, so that a drain can end.
+    pub(super) fn defer_sealing(&self) {
+        let mut queue = self.0.lock();
+        queue.cutoff = Some(queue.arrivals);
+    }
+
+    /// Whether a request is left that arrived before [`defer_sealing`](Self::defer_sealing).
+    pub(super) fn has_earlier_requests(&self) -> bool {
+        let queue = self.0.lock();
+        queue.entries.keys().any(|rank| Some(rank.number) < queue.cutoff)
+    }
+
+    /// Refuses the deferred sealing, and defers no more.
+    pub(super) fn refuse_deferred(&self) {
+        let mut queue = self.0.lock();
+        let cutoff = queue.cutoff.take();
+        queue.entries.retain(|rank, _| !rank.is_deferred(cutoff));
+    }
+}
+
+/// The right to hold one request in memory. Keep it until its job has ended.
+pub(crate) struct Permit {
+    _ticket: Ticket,
+    charge: Option<Charge>,
+}
+
+impl Permit {
+    /// Whether the request's bytes stay paid for after they are decoded.
+    pub(super) fn covers_whole_job(&self) -> bool {
+        self.charge.is_none()
+    }
+
+    /// Proves the request that this permit is for.
+    pub async fn prove<B>(
+        &mut self,
+        prover: &Prover,
+        request: Request<B>,
+        options: Options,
+    ) -> Result<Proof>
+    where
+        B: AsRef<[u8]> + Send + Sync + 'static,
+    {
+        prover.prove_charged(request, options, self.charge.take()).await
+    }
+}
+
+/// A request's place in the queue, which it leaves when this is dropped.
+struct Ticket {
+    admission: Admission,
+    rank: Rank,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut queue = self.admission.0.lock();
+        queue.entries.remove(&self.rank);
+        queue.dispatch();
+    }
+}
+
+/// The order in which requests are admitted.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    class: Class,
+    priority: Reverse<i32>,
+    number: u64,
+}
+
+impl Rank {
+    fn is_deferred(&self, cutoff: Option<u64>) -> bool {
+        self.class == Class::Bulk && cutoff.is_some_and(|cutoff| self.number >= cutoff)
+    }
+}
+
+/// Which part of the memory budget pays for a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Account {
+    Queue,
+    Engine,
+}
+
+enum State {
+    Waiting(oneshot::Sender<Account>),
+    Admitted(Account),
+}
+
+struct Entry {
+    kind: Kind,
+    bytes: u64,
+    since: Instant,
+    state: State,
+}
+
+impl Entry {
+    fn waits(&self) -> bool {
+        matches!(self.state, State::Waiting(_))
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    limit: u64,
+    entries: BTreeMap<Rank, Entry>,
+    arrivals: u64,
+    /// The number of the first request that came during a drain.
+    cutoff: Option<u64>,
+}
+
+impl Queue {
+    /// Admits the waiting requests that fit, in their order.
+    ///
+    /// Each class stops short of the limit, which leaves room for the more urgent ones. A kind that
+    /// has nothing admitted does not wait for room: the engine's budget pays for its one request.
+    /// So neither a request larger than the queue nor a kind that is stuck holds up another.
+    fn dispatch(&mut self) {
+        let (mut used, mut buffered, mut kinds_admitted) = (0, 0, Vec::new());
+        for entry in self.entries.values() {
+            match entry.state {
+                State::Waiting(_) => buffered += entry.bytes.min(WAITING_BYTES),
+                State::Admitted(Account::Queue) => used += entry.bytes,
+                State::Admitted(Account::Engine) => {}
+            }
+            if !entry.waits() && !kinds_admitted.contains(&entry.kind) {
+                kinds_admitted.push(entry.kind);
+            }
+        }
+        let mut blocked = false;
+        let waiting = self.entries.iter_mut().filter(|(_, entry)| entry.waits());
+        for (rank, entry) in waiting.filter(|(rank, _)| !rank.is_deferred(self.cutoff)) {
+            let own_buffer = entry.bytes.min(WAITING_BYTES);
+            let share = match rank.class {
+                Class::Urgent => self.limit,
+                Class::Deadline => self.limit / 16 * 15,
+                // Sealing pays for the buffers of all who wait, but keeps a third of its share.
+                Class::Bulk => self.limit / 16 * 12 - (buffered - own_buffer).min(self.limit / 2),
+            };
+            let account = if !blocked && used + entry.bytes <= share {
+                used += entry.bytes;
+                Account::Queue
+            } else if kinds_admitted.contains(&entry.kind) {
+                blocked = true;
+                continue;
+            } else {
+                Account::Engine
+            };
+            buffered -= own_buffer;
+            kinds_admitted.push(entry.kind);
+            if let State::Waiting(wake) =
+                std::mem::replace(&mut entry.state, State::Admitted(account))
+            {
+                // A caller that has left is about to drop its ticket.
+                let _ = wake.send(account);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn enqueue(admission: &Admission, kind: Kind, count: usize, bytes: u64) -> Vec<Ticket> {
+        (0..count).map(|_| admission.enqueue(kind, 0, bytes).0).collect()
+    }
+
+    fn account(ticket: &Ticket) -> Option<Account> {
+        match ticket.admission.0.lock().entries[&ticket.rank].state {
+            State::Admitted(account) => Some(account),
+            State::Waiting(_) => None,
+        }
+    }
+
+    #[test]
+    fn sealing_leaves_room_for_both_kinds_of_post() {
+        let admission = Admission::with_limit(16 * MIB);
+        let tickets = [Kind::PoRep, Kind::WindowPost, Kind::WinningPost]
+            .map(|kind| enqueue(&admission, kind, 20, MIB));
+        assert_eq!(tickets.each_ref().map(|all| all.iter().flat_map(account).count()), [12, 3, 1]);
+        drop(tickets);
+        assert_eq!((admission.admitted_bytes(), admission.lowest_class()), (0, None));
+    }
+
+    #[test]
+    fn freed_room_goes_by_class_then_priority_then_arrival() {
+        let admission = Admission::with_limit(1600 * MIB);
+        let mut held = enqueue(&admission, Kind::PoRep, 2, 500 * MIB);
+        let _post = enqueue(&admission, Kind::WindowPost, 1, 100 * MIB);
+        let order = [(Kind::PoRep, 0), (Kind::PoRep, 0), (Kind::PoRep, 1), (Kind::WindowPost, 0)];
+        let mut waiting: Vec<_> = order
+            .iter()
+            .map(|&(kind, priority)| admission.enqueue(kind, priority, 500 * MIB).0)
+            .collect();
+        drop(held.pop());
+        for next in [3, 2, 0, 0] {
+            let admitted = (0..waiting.len()).filter(|&index| account(&waiting[index]).is_some());
+            assert_eq!(admitted.collect::<Vec<_>>(), [next]);
+            waiting.remove(next);
+        }
+    }
+
+    #[test]
+    fn the_engine_pays_for_one_request_of_a_kind_that_finds_no_room() {
+        let admission = Admission::with_limit(16 * MIB);
+        let _stuck = enqueue(&admission, Kind::PoRep, 20, MIB);
+        for (kind, bytes) in [(Kind::Snap, MIB), (Kind::WindowPost, 99 * MIB)] {
+            let mut tickets = enqueue(&admission, kind, 2, bytes);
+            assert_eq!([account(&tickets[0]), account(&tickets[1])], [Some(Account::Engine), None]);
+            tickets.remove(0);
+            assert_eq!(account(&tickets[0]), Some(Account::Engine));
+        }
+    }
+
+    #[test]
+    fn a_drain_defers_only_later_sealing() {
+        let admission = Admission::with_limit(16 * MIB);
+        let mut earlier = enqueue(&admission, Kind::PoRep, 2, 10 * MIB);
+        admission.defer_sealing();
+        let (_later, mut turn) = admission.enqueue(Kind::Snap, 0, MIB);
+        let post = enqueue(&admission, Kind::WinningPost, 1, MIB);
+        earlier.remove(0);
+        assert!(account(&earlier[0]).and(account(&post[0])).is_some());
+        assert!(admission.has_earlier_requests());
+        drop(earlier);
+        assert!(!admission.has_earlier_requests());
+        assert_eq!(admission.lowest_class(), Some(Class::Urgent));
+        assert_eq!(turn.try_recv(), Err(oneshot::error::TryRecvError::Empty));
+        admission.refuse_deferred();
+        assert_eq!(turn.try_recv(), Err(oneshot::error::TryRecvError::Closed));
+    }
+}
