@@ -12,37 +12,56 @@ use cuzk_pce::filecoin::{Data, Statement, sample};
 use cuzk_pce::{Scalar, Throttle, Witness};
 use cuzk_sched::{Config, Engine, InputError};
 
+use self::Needs::{Gpu, Groups, HostSpmv, Jobs, ManyWitnesses, Nothing, ResidentKey};
 use super::Args;
 use super::report::Report;
 
-type Variant = (&'static str, fn(&mut Config));
+/// What a run must be like for a variant to differ from the defaults at all.
+#[derive(Clone, Copy)]
+enum Needs {
+    Nothing,
+    /// The CPU back end has no uploads and no queue of kernels.
+    Gpu,
+    /// Only a GPU passes over the key once for several partitions.
+    Groups,
+    /// A head start is for a group, on a GPU that holds the whole key.
+    ResidentKey,
+    /// The throttle slows SpMV on the host, and a GPU does its own.
+    HostSpmv,
+    /// This many jobs at least.
+    Jobs(u16),
+    /// More partitions in all than the defaults make at once.
+    ManyWitnesses,
+}
+
+type Variant = (&'static str, Needs, fn(&mut Config));
 
 /// The defaults come last as well, to show the noise.
 const VARIANTS: [Variant; 19] = [
-    ("defaults", |_| ()),
-    ("no pipeline", |c| {
+    ("defaults", Nothing, |_| ()),
+    ("no pipeline", Jobs(2), |c| {
         (c.partition_workers, c.synthesis_lookahead, c.gpu_workers_per_device) = (1, 0, 1);
         (c.max_group, c.split_api) = (1, false);
     }),
-    ("no interlock (gpu_workers_per_device 1)", |c| c.gpu_workers_per_device = 1),
-    ("no early upload", |c| c.tuning.early_upload = false),
-    ("no deferred sync", |c| c.tuning.deferred_sync = false),
-    ("no split API", |c| c.split_api = false),
-    ("no split API, one worker", |c| (c.split_api, c.gpu_workers_per_device) = (false, 1)),
-    ("no groups", |c| c.max_group = 1),
-    ("no head start", |c| c.head_start = false),
-    ("G2 on the CPU", |c| c.tuning.g2_on_cpu = true),
-    ("G2 on the CPU, no throttle", |c| {
+    ("no interlock (gpu_workers_per_device 1)", Jobs(2), |c| c.gpu_workers_per_device = 1),
+    ("no early upload", Gpu, |c| c.tuning.early_upload = false),
+    ("no deferred sync", Gpu, |c| c.tuning.deferred_sync = false),
+    ("no split API", Jobs(3), |c| c.split_api = false),
+    ("no split API, one worker", Jobs(2), |c| (c.split_api, c.gpu_workers_per_device) = (false, 1)),
+    ("no groups", Groups, |c| c.max_group = 1),
+    ("no head start", ResidentKey, |c| c.head_start = false),
+    ("G2 on the CPU", Nothing, |c| c.tuning.g2_on_cpu = true),
+    ("G2 on the CPU, no throttle", HostSpmv, |c| {
         (c.tuning.g2_on_cpu, c.throttle) = (true, Throttle::default())
     }),
-    ("gpu_workers_per_device 3", |c| c.gpu_workers_per_device = 3),
-    ("gpu_threads 1", |c| c.gpu_threads = 1),
-    ("gpu_threads 4", |c| c.gpu_threads = 4),
-    ("partition_workers 1", |c| c.partition_workers = 1),
-    ("partition_workers 16", |c| c.partition_workers = 16),
-    ("synthesis_lookahead 0", |c| c.synthesis_lookahead = 0),
-    ("synthesis_lookahead 2", |c| c.synthesis_lookahead = 2),
-    ("defaults again", |_| ()),
+    ("gpu_workers_per_device 3", Jobs(3), |c| c.gpu_workers_per_device = 3),
+    ("gpu_threads 1", Nothing, |c| c.gpu_threads = 1),
+    ("gpu_threads 4", Nothing, |c| c.gpu_threads = 4),
+    ("partition_workers 1", Jobs(2), |c| c.partition_workers = 1),
+    ("partition_workers 16", ManyWitnesses, |c| c.partition_workers = 16),
+    ("synthesis_lookahead 0", Jobs(3), |c| c.synthesis_lookahead = 0),
+    ("synthesis_lookahead 2", Jobs(4), |c| c.synthesis_lookahead = 2),
+    ("defaults again", Nothing, |_| ()),
 ];
 
 /// A job cut short, or with its partitions repeated, to a given length.
@@ -92,22 +111,40 @@ pub(super) fn run(args: &Args, report: &Report) -> Result<()> {
         };
         queue(settings.clone(), 1, 1)?;
         let work = &format!("{} jobs of {id} × {partitions}", args.runs);
-        for (name, vary) in VARIANTS {
-            let asked = args.variants.iter().any(|part| name.contains(part));
-            if args.variants.is_empty() || asked || name.starts_with("defaults") {
-                let mut config = settings.clone();
-                vary(&mut config);
-                report.attempt(name, || {
-                    let (seconds, busy) = queue(config, args.runs, partitions)?;
-                    let on = backends[0].info().kind.name();
-                    report.add(
-                        work,
-                        name,
-                        vec![seconds],
-                        &format!("{on} {:.1}% busy", busy * 100.0),
-                    )
-                });
+        let is_gpu = backends[0].info().gpu.is_some();
+        let is_resident = backends[0].residency(&key).device >= key.bytes();
+        let lacks = |needs| match needs {
+            Gpu | Groups | ResidentKey if !is_gpu => Some("a GPU".to_owned()),
+            Groups | ResidentKey if partitions < 2 => Some("--partitions 2 or more".into()),
+            ResidentKey if !is_resident => Some("a key that fits on the GPU".into()),
+            HostSpmv if is_gpu => Some("--backend cpu".into()),
+            Jobs(least) if args.runs < least => Some(format!("--runs {least} or more")),
+            ManyWitnesses if usize::from(args.runs) * partitions <= settings.partition_workers => {
+                Some(format!("over {} partitions in all", settings.partition_workers))
             }
+            _ => None,
+        };
+        for (name, needs, vary) in VARIANTS {
+            let asked = args.variants.iter().any(|part| name.contains(part));
+            if !(args.variants.is_empty() || asked || name.starts_with("defaults")) {
+                continue;
+            }
+            if let Some(lacking) = lacks(needs) {
+                println!("   skipped  {name}: it changes nothing without {lacking}");
+                continue;
+            }
+            let (mut config, yields) = (settings.clone(), settings.throttle.yields());
+            vary(&mut config);
+            let counts_yields = config.tuning.g2_on_cpu && !is_gpu;
+            report.attempt(name, || {
+                let (seconds, busy) = queue(config, args.runs, partitions)?;
+                let mut note = format!("{} {:.1}% busy", backends[0].info().kind, busy * 100.0);
+                if counts_yields {
+                    note +=
+                        &format!(", SpMV gave way {} times", settings.throttle.yields() - yields);
+                }
+                report.add(work, name, vec![seconds], &note)
+            });
         }
         backends.iter().for_each(|backend| backend.evict(&key));
     }
