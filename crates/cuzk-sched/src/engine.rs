@@ -207,3 +207,26 @@ impl Drop for Engine {
         self.shared.wait_until(State::devices_are_idle);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cuzk_gpu::cpu::Cpu;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_in_the_state_machine_answers_all_that_wait_and_asks_for_a_new_process() {
+        let config = Config { ram_limit: Some(800), self_test: false, ..Config::default() };
+        let engine = Engine::new(vec![Arc::new(Cpu::new())], config).unwrap();
+        let (report, reports) = std::sync::mpsc::channel();
+        let _held = engine.charge(Class::Bulk, 600, drop).unwrap();
+        let refusal = report.clone();
+        let refused =
+            move |result: Result<()>| refusal.send(result.unwrap_err().to_string()).unwrap();
+        let _waiting = engine.charge(Class::Bulk, 600, refused).unwrap();
+        engine.on_restart_needed(move |reason| report.send(reason).unwrap());
+        engine.shared.update(|_| panic!("a bug"));
+        let told = reports.try_iter().filter(|text| text.contains("panic in the scheduler: a bug"));
+        assert_eq!(told.count(), 2);
+    }
+}

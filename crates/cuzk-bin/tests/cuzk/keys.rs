@@ -163,7 +163,7 @@ async fn a_cached_circuit_that_refuses_a_sound_witness_is_compiled_again() {
     let store = Rig::store(&home);
     let impostor = CompiledCircuit::record(Impostor(store.circuit(WINDOW).unwrap())).unwrap();
     fs::remove_file(store.circuit_path(WINDOW)).unwrap();
-    impostor.save(&store.circuit_path(WINDOW)).unwrap();
+    impostor.save(store.circuit_path(WINDOW)).unwrap();
     let rig = Rig::scripted(&home, |_| Ok(true));
     rig.prove(WINDOW, 1).await.unwrap();
     assert_eq!((rig.status(WINDOW).fault, rig.device_faults()), (None, 0));
