@@ -8,7 +8,7 @@ use bellperson::Circuit;
 use bellperson::groth16::{MappedParameters, Parameters, create_proof_batch};
 use blstrs::{Bls12, Scalar};
 use clap::ValueEnum;
-use cuzk_bin::config::{BackendChoice, Budget, Config};
+use cuzk_bin::config::{BackendChoice, Budget, Config, Simulation};
 use cuzk_bin::params::Store;
 use cuzk_bin::progress::Progress;
 use cuzk_bin::prover::Devices;
@@ -35,6 +35,8 @@ pub struct Environment {
     /// A cap on host memory
     #[arg(long, value_name = "SIZE")]
     ram: Option<Budget>,
+    #[command(flatten)]
+    pub simulation: Simulation,
 }
 
 impl Environment {
@@ -49,6 +51,7 @@ impl Environment {
         config.srs.allow_unofficial = true;
         config.gpus.backend = backend;
         config.gpus.vram_limit = self.vram.unwrap_or_default();
+        config.gpus.simulation = self.simulation.clone();
         config.memory.total_budget = self.ram.unwrap_or_default();
         config
     }

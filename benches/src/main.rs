@@ -5,6 +5,7 @@
 mod bench;
 mod check;
 mod environment;
+mod neighbour;
 #[cfg(feature = "peers")]
 mod peers;
 
@@ -22,6 +23,8 @@ enum Command {
     Check(check::Args),
     /// Time cuzk beside its peers
     Bench(bench::Args),
+    /// Run a command while this process holds, or takes and frees, memory on a GPU
+    Neighbour(neighbour::Args),
     /// `cuzk verify`, which the checks run in child processes
     #[command(hide = true)]
     Verify {
@@ -34,6 +37,7 @@ fn main() -> Result<ExitCode> {
     match Command::parse() {
         Command::Check(args) => check::run(&args)?,
         Command::Bench(args) => bench::run(&args)?,
+        Command::Neighbour(args) => neighbour::run(&args)?,
         Command::Verify { .. } => return Ok(cuzk_bin::cli::main()),
     }
     Ok(ExitCode::SUCCESS)

@@ -6,7 +6,7 @@ use cuzk_bin::config::BackendChoice;
 use cuzk_gpu::Backend;
 use cuzk_gpu::backend::{Direction, OpenGate, Primitives};
 use cuzk_gpu::cpu::Cpu;
-use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Overrides};
+use cuzk_gpu::cuda::{Cuda, DriverKind, Limits};
 use ff::{Field, PrimeField};
 use group::{Curve, Group};
 use rand::SeedableRng;
@@ -33,7 +33,7 @@ enum Device {
 impl Device {
     fn open(args: &Args, prover: Prover) -> Result<Self> {
         let on = |driver| {
-            Cuda::open(driver, 0, &Limits::default(), Overrides::default())
+            Cuda::open(driver, 0, &Limits::default(), args.environment.simulation.overrides())
                 .map(Box::new)
                 .map(Self::Cuda)
         };

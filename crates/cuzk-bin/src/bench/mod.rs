@@ -4,21 +4,23 @@ mod front_ends;
 mod memory;
 mod session;
 mod stages;
+mod target;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cuzk_pce::filecoin::{self, CircuitId, Kind, Request};
 use rayon::prelude::*;
 use rustix::fs::{Advice, fadvise};
 use serde_json::json;
 
-use self::session::{Session, Target};
+use self::session::Session;
+use self::target::Target;
 use crate::client::{Client, Credentials};
-use crate::config::{Config, Size};
+use crate::config::{Config, Period, Simulation, Size};
 use crate::input::Data;
 use crate::output::Output;
 use crate::params::Store;
@@ -55,6 +57,13 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "20", value_parser = up_to(1000))]
     winning: Option<u16>,
+    /// Take only that measurement, while the circuit's key is still being read
+    #[arg(long, requires = "winning", conflicts_with_all = ["grpc", "front_ends", "reference"])]
+    winning_only: bool,
+    /// Then have no work for TIME, as gpus.release_after, and see what is held [default: 30s]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "30s", conflicts_with_all = ["mixed", "addr", "winning_only"])]
+    idle: Option<Period>,
     /// Put all circuits in one queue, --count requests of each, in place of a run for each
     #[arg(long, conflicts_with_all = ["singles", "grpc", "front_ends", "winning", "remove_keys"])]
     mixed: bool,
@@ -74,6 +83,8 @@ pub(crate) struct Args {
     addr: Option<String>,
     #[command(flatten)]
     credentials: Credentials,
+    #[command(flatten)]
+    simulation: Simulation,
 }
 
 fn up_to(most: i64) -> clap::builder::RangedI64ValueParser<u16> {
@@ -115,6 +126,11 @@ struct Bench<'a> {
 }
 
 pub(crate) async fn run(args: &Args, config: &Config, out: &Output) -> Result<()> {
+    let mut config = config.clone();
+    config.gpus.simulation = args.simulation.clone();
+    config.gpus.release_after = args.idle.or(config.gpus.release_after);
+    ensure!(args.addr.is_none() || !args.simulation.is_set(), "a daemon simulates no hardware");
+    let config = &config;
     let bench = Bench { args, config, store: Store::new(&config.srs, out.progress.clone()), out };
     if args.mixed {
         return bench.mixed().await;
@@ -236,7 +252,8 @@ impl Bench<'_> {
         let winning = CircuitId { kind: Kind::WinningPost, ..circuit };
         let probes = args.winning.filter(|&count| count > 0 && circuit != winning);
         let mut wanted = vec![(circuit, args.data[0], 1)];
-        wanted.extend(args.data.iter().map(|&data| (circuit, data, singles + args.queue_len())));
+        let contents = if args.winning_only { &[] } else { &args.data[..] };
+        wanted.extend(contents.iter().map(|&data| (circuit, data, singles + args.queue_len())));
         wanted.extend(probes.map(|count| (winning, Data::Real, count.into())));
         let (batches, made) = self.set_up(&wanted)?;
         let mut batches = batches.into_iter();
@@ -244,9 +261,11 @@ impl Bench<'_> {
 
         let circuits: Vec<_> = probes.map(|_| winning).into_iter().chain([circuit]).collect();
         let session = self.start(&circuits).await?;
-        let proof = session.first(circuit, &first[0]).await?;
-        self.describe(&session, circuit, (&first[0], &proof))?;
-        for (&data, mut lone) in args.data.iter().zip(&mut batches) {
+        if !args.winning_only {
+            let proof = session.first(circuit, &first[0]).await?;
+            self.describe(&session, circuit, (&first[0], &proof))?;
+        }
+        for (&data, mut lone) in contents.iter().zip(&mut batches) {
             let queue = lone.split_off(singles);
             let direct = session.latency(circuit, data, &lone).await?;
             session.sustained(circuit, data, queue.clone()).await?;
@@ -259,6 +278,9 @@ impl Bench<'_> {
         }
         if let Some(probes) = batches.next() {
             session.winning_under_load(circuit, &first[0], probes).await?;
+        }
+        if let Some(Period(time)) = args.idle {
+            session.after_idling(circuit, time, &first[0]).await?;
         }
         session.end(&circuit.to_string())?;
 

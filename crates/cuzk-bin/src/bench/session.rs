@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cuzk_pce::filecoin::{CircuitId, Request};
-use cuzk_sched::PartitionState;
+use cuzk_sched::{PartitionState, Snapshot};
 use futures_util::future::try_join_all;
 use rand::Rng;
 use serde_json::{Value, json};
@@ -15,65 +15,14 @@ use tokio_util::sync::CancellationToken;
 use super::front_ends::FrontEnd;
 use super::memory::PeakMemory;
 use super::stages::Stages;
+use super::target::{Target, Timed};
 use super::{Bench, median};
 use crate::client::{Client, Credentials};
 use crate::config::{Address, Size};
 use crate::daemon::Sockets;
 use crate::files;
 use crate::input::Data;
-use crate::prover::{Prover, Times, options};
-
-/// What is measured.
-pub(super) enum Target {
-    Library(Arc<Prover>),
-    Daemon(Client),
-}
-
-/// One request's answer.
-struct Timed {
-    proof: Vec<u8>,
-    /// As the caller saw it.
-    seconds: f64,
-    /// As the prover saw it.
-    times: Times,
-    ended: Instant,
-}
-
-impl Target {
-    async fn prove(&self, request: Request) -> Result<Timed> {
-        let began = Instant::now();
-        let (proof, times) = match self {
-            Self::Library(prover) => {
-                let options = options(request.kind, "bench", 0);
-                prover.prove(request, options).await.map(|proof| (proof.bytes, proof.times))?
-            }
-            Self::Daemon(client) => {
-                let answer = client.prove("", request).await?;
-                let seconds = |millis: u64| millis as f64 / 1e3;
-                let times = Times {
-                    key: seconds(answer.srs_load_ms),
-                    queue: seconds(answer.queue_wait_ms),
-                    synthesis: seconds(answer.synthesis_ms),
-                    device: seconds(answer.gpu_compute_ms),
-                    total: seconds(answer.total_ms),
-                    ..Times::default()
-                };
-                (answer.proof.into(), times)
-            }
-        };
-        Ok(Timed { proof, times, seconds: began.elapsed().as_secs_f64(), ended: Instant::now() })
-    }
-
-    /// One request after another. The answers are sorted by their time.
-    async fn one_by_one(&self, requests: &[Request]) -> Result<Vec<Timed>> {
-        let mut answers = Vec::new();
-        for request in requests {
-            answers.push(self.prove(request.clone()).await?);
-        }
-        answers.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        Ok(answers)
-    }
-}
+use crate::prover::{Prover, Times};
 
 fn seconds(answers: &[Timed]) -> Vec<f64> {
     answers.iter().map(|answer| answer.seconds).collect()
@@ -81,6 +30,12 @@ fn seconds(answers: &[Timed]) -> Vec<f64> {
 
 fn breakdown(times: &Times) -> String {
     times.stages().map(|(stage, seconds)| format!("{stage} {seconds:.3}")).join(", ")
+}
+
+/// The bytes that are allocated on all GPUs, and those pinned in the pool that they share.
+fn memory_held(snapshot: &Snapshot) -> (u64, u64) {
+    let gpus = || snapshot.devices.iter().flat_map(|device| &device.info.gpu);
+    (gpus().map(|gpu| gpu.memory_used).sum(), gpus().map(|gpu| gpu.pinned_used).max().unwrap_or(0))
 }
 
 fn measure(name: &str, data: Data) -> String {
@@ -324,6 +279,32 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// The memory that is held after `idle` without work, and the time of the next proof.
+    pub async fn after_idling(
+        &self,
+        circuit: CircuitId,
+        idle: Duration,
+        request: &Request,
+    ) -> Result<()> {
+        /// For the engine to notice, and for the driver to free.
+        const RELEASE: Duration = Duration::from_secs(3);
+
+        let Target::Library(prover) = &self.target else { return Ok(()) };
+        let (before, _) = memory_held(&prover.engine().snapshot());
+        sleep(idle + RELEASE).await;
+        let (vram, pinned) = memory_held(&prover.engine().snapshot());
+        let next = self.target.prove(request.clone()).await?.seconds;
+        let text = format!(
+            "{:>11}  on GPUs beside CUDA's contexts, from {}; {} pinned; the next proof takes \
+             {next:.3} s",
+            Size(vram),
+            Size(before),
+            Size(pinned)
+        );
+        let json = json!({ "bytes": vram, "before": before, "pinned": pinned, "next": next });
+        self.bench.report(circuit, "after idling", text, json)
+    }
+
     /// Requests for several circuits that arrive together. Returns the proofs in their order.
     pub async fn mixed(&self, queue: Vec<(CircuitId, &Request)>) -> Result<Vec<Vec<u8>>> {
         let began = Instant::now();
@@ -352,10 +333,7 @@ impl<'a> Session<'a> {
         // Cancelled work would keep its device open, and leave the next circuit no memory.
         prover.engine().drain();
         let (peak, now) = (self.memory.peak(), prover.engine().snapshot());
-        let pinned: u64 =
-            now.devices.iter().flat_map(|device| &device.info.gpu).map(|gpu| gpu.pinned_used).sum();
-        let vram: u64 =
-            now.devices.iter().flat_map(|device| &device.info.gpu).map(|gpu| gpu.memory_used).sum();
+        let (vram, pinned) = memory_held(&now);
         let retries: u64 = now.counters.values().map(|counters| counters.retries).sum();
         let text = format!(
             "{:>11}  mapped files aside ({} with them); budget {}; at the end {} pinned and {} on \

@@ -9,6 +9,7 @@ mod sample;
 mod settings;
 mod status;
 mod verify;
+mod version;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -17,6 +18,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::settings::{Common, Serve};
+use self::version::version;
 use crate::miners::{damocles, lotus};
 use crate::output::Output;
 use crate::progress::Progress;
@@ -24,7 +26,7 @@ use crate::{bench, daemon};
 
 /// Groth16 proofs for Filecoin, on GPUs. With no command, it serves.
 #[derive(Debug, Parser)]
-#[command(name = "cuzk", version)]
+#[command(name = "cuzk", version = version())]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

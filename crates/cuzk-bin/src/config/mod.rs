@@ -1,5 +1,6 @@
 //! The configuration file. It takes every key of Curio's daemon, and refuses unknown ones.
 
+mod simulation;
 mod values;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use clap::ValueEnum;
 use cuzk_pce::filecoin::{CircuitId, Kind};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+pub use simulation::Simulation;
 pub use values::{Address, Budget, GpuName, Named, Network, Period, Size, StatusAddress};
 
 /// With no file named, the first of these that exists is read: that of Curio's daemon, then that
@@ -179,6 +181,9 @@ pub struct Gpus {
     pub gpu_threads: usize,
     /// The workers that take turns at a device; 0 for automatic.
     pub gpu_workers_per_device: usize,
+    /// For benchmarks and checks.
+    #[serde(skip)]
+    pub simulation: Simulation,
 }
 
 /// `[synthesis]`

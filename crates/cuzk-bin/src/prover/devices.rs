@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cuzk_gpu::Backend;
 use cuzk_gpu::backend::DeviceInfo;
 use cuzk_gpu::cpu::Cpu;
-use cuzk_gpu::cuda::{self, DriverKind, Limits};
+use cuzk_gpu::cuda::{self, Cuda, DriverKind, Limits};
 use tracing::{info, warn};
 
 use super::kind::kind_name;
@@ -74,6 +74,7 @@ impl Devices {
         };
         let mut settings = engine_settings(config, budget);
         if gpus.is_empty() {
+            ensure!(!config.gpus.simulation.is_set(), "only a GPU can simulate other hardware");
             let cpu = Cpu::new().with_cache((budget / 4).min(2 << 30));
             let cpu = Arc::new(cpu.with_throttle(settings.throttle.clone()));
             return Ok(Self { backends: vec![cpu], settings });
@@ -120,14 +121,18 @@ fn open_gpus(config: &Config, driver: DriverKind, pinned: u64) -> Result<Vec<Arc
         false => named.iter().map(|name| find(name, &present)).collect::<Result<_>>()?,
     };
     let limits = Limits { vram: config.gpus.vram_limit.0, pinned: cuda::PinnedPool::new(pinned) };
-    let open = move |ordinal| Ok(cuda::open(driver, ordinal, &limits)?);
+    let simulation = config.gpus.simulation.clone();
+    let open = move |ordinal| {
+        let open = |_| Cuda::open(driver, ordinal, &limits, simulation.overrides());
+        Ok((0..simulation.copies()).map(open).collect::<Result<Vec<_>, _>>()?)
+    };
     let (mut gpus, mut failure) = (Vec::new(), None);
     for (ordinal, opened) in side_by_side(&ordinals, OPEN_PATIENCE, open) {
         let device = present[ordinal].to_string();
         match opened {
-            Ok(gpu) => {
-                info!(device, name = gpu.info().name, "opened a GPU");
-                gpus.push(gpu);
+            Ok(copies) => {
+                info!(device, name = copies[0].info().name, "opened a GPU");
+                gpus.extend(copies.into_iter().map(|gpu| Arc::new(gpu) as Arc<dyn Backend>));
             }
             Err(error) if named.is_empty() => {
                 warn!(device, "leaving out a GPU: {error:#}");

@@ -130,6 +130,26 @@ fn the_benchmark_reports_each_measurement() {
 }
 
 #[test]
+fn the_benchmark_times_winning_post_under_load_and_a_proof_after_idling() {
+    let home = Home::with(&[WINDOW, WINNING]);
+    let measures = |line: &str| {
+        let lines = home.run(&format!("bench {line} --count 0 --singles 0 --json")).unwrap();
+        let rows = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        rows.map(|row| row["measure"].as_str().unwrap().to_owned()).collect::<Vec<_>>().join(", ")
+    };
+    assert_eq!(measures("wpost-2k --winning=2 --winning-only"), "WinningPoSt, peak RSS");
+    assert_eq!(measures("winning-2k --idle=0s"), "first proof, setting, after idling, peak RSS");
+    assert_says(&home.run("bench winning-2k --card 3090").unwrap_err(), "only a GPU can simulate");
+}
+
+#[test]
+fn the_version_says_which_kernels_are_built_in() {
+    let version = Home::with(&[]).run_bare("--version").unwrap();
+    assert!(version.starts_with(concat!("cuzk ", env!("CARGO_PKG_VERSION"))), "{version}");
+    assert_says(&version, cuzk_gpu::cuda::built_with().map_or("no GPU", |it| it.architectures));
+}
+
+#[test]
 fn the_doctor_fails_only_for_what_is_broken() {
     let home = Home::with(&[WINDOW]);
     let report = home.run("doctor").unwrap();
