@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
 use cuzk_pce::filecoin::{self, CircuitId, Request, Statement};
 use tokio::sync::{OnceCell, SetOnce};
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
-use crate::client::{Client, Credentials};
+use crate::client::{self, Client, Credentials};
 use crate::config::Config;
+use crate::daemon::{Admission, engine_config};
 use crate::params::Store;
 use crate::progress::Progress;
 use crate::prover::{Proof, Prover, options};
@@ -53,7 +54,7 @@ pub(crate) enum Failure {
     BadInput(filecoin::Error),
     /// The daemon cannot be reached, or went away.
     #[error(transparent)]
-    Outage(crate::client::Error),
+    Outage(client::Error),
     /// The request is sound, and a key, a device or memory is lacking.
     #[error("{0:#}")]
     Prover(anyhow::Error),
@@ -71,13 +72,13 @@ pub(crate) struct Local {
     store: Store,
     /// A service admits requests and looks after its keys as the daemon does, and never falls back
     /// on the CPU.
-    service: Option<()>,
+    service: Option<Admission>,
     prover: OnceCell<Arc<Prover>>,
     broken: Arc<SetOnce<String>>,
 }
 
 impl Local {
-    fn new(config: Config, progress: Progress, service: Option<()>) -> Box<Self> {
+    fn new(config: Config, progress: Progress, service: Option<Admission>) -> Box<Self> {
         let (store, prover) = (Store::new(&config.srs, progress), OnceCell::new());
         Box::new(Self { config, store, service, prover, broken: Arc::default() })
     }
@@ -90,6 +91,7 @@ impl Local {
             if is_service {
                 let broken = self.broken.clone();
                 prover.engine().on_devices_lost(move |why| drop(broken.set(why)));
+                prover.watch_keys(config).await;
             }
             Ok(prover)
         };
@@ -98,9 +100,16 @@ impl Local {
 
     async fn prove(&self, label: &str, request: Request<Bytes>) -> Result<Proof> {
         let options = options(request.kind, label, 0);
+        if let Some(admission) = &self.service {
+            let prover = self.prover(&[]).await?;
+            let entries = request.vanilla_proofs.iter().map(Bytes::len);
+            let bytes = request.vanilla_proof.len() + entries.sum::<usize>();
+            let mut permit = admission.admit(prover, (request.kind, 0), bytes as u64).await?;
+            return permit.prove(prover, request, options).await;
+        }
         // A request that is bad, or has no key, opens no device.
         let mut expected = None;
-        if self.service.is_none() && !self.prover.initialized() {
+        if !self.prover.initialized() {
             let (request, store) = (request.clone(), self.store.clone());
             let admit = move || {
                 let circuit = Statement::decode(&request)?.circuit_id();
@@ -134,7 +143,10 @@ impl Route {
     pub fn for_service(flags: &RouteFlags, config: &Config) -> Result<Self> {
         Ok(match &flags.addr {
             Some(address) => Self::Daemon(Client::lazy(address, &flags.credentials)?),
-            None => Self::Here(Local::new(config.clone(), Progress::hidden(), Some(()))),
+            None => {
+                let admission = Some(Admission::new(config)?);
+                Self::Here(Local::new(engine_config(config)?, Progress::hidden(), admission))
+            }
         })
     }
 
@@ -154,29 +166,21 @@ impl Route {
         }
     }
 
-    /// Completes, with the reason, once only a new process could use this one's devices.
+    /// Completes, with the reason, once this process has lost all its devices.
     pub async fn broken(&self) -> anyhow::Error {
         match self {
-            Self::Here(local) => anyhow::anyhow!("{}", local.broken.wait().await),
+            Self::Here(local) => anyhow!("no device remains: {}", local.broken.wait().await),
             Self::Daemon(_) => std::future::pending().await,
         }
     }
 
     /// Fails, with the reason, unless a request for `circuit` could be proved now.
     pub async fn ready(&self, circuit: CircuitId) -> Result<()> {
-        let has_key = match self {
-            Self::Here(local) => local.prover(&[]).await?.store().is_present(circuit),
-            Self::Daemon(client) => match client.can_prove(circuit).await {
-                // This daemon does not say which keys it has.
-                Err(crate::client::Error::Refused(status))
-                    if status.code() == tonic::Code::NotFound =>
-                {
-                    true
-                }
-                answer => answer?,
-            },
+        let can_prove = match self {
+            Self::Here(local) => local.prover(&[]).await?.can_prove(circuit),
+            Self::Daemon(client) => client.can_prove(circuit).await?,
         };
-        ensure!(has_key, "no usable key for {circuit}: see `cuzk params check {circuit}`");
+        ensure!(can_prove, "no usable key or device for {circuit}: see `cuzk doctor`");
         Ok(())
     }
 
@@ -187,9 +191,10 @@ impl Route {
         request: &Request<Bytes>,
         patience: Patience,
     ) -> Result<Vec<u8>, Failure> {
-        let (mut pause, mut first_failure, mut said) = (FIRST_PAUSE, None, String::new());
+        let (mut pause, mut waited, mut said) = (FIRST_PAUSE, Duration::ZERO, String::new());
         let mut is_sound = false;
         loop {
+            let began = Instant::now();
             let failure = match self.attempt(label, request.clone()).await {
                 Ok(proof) => return Ok(proof),
                 Err(failure) => failure,
@@ -199,7 +204,10 @@ impl Route {
                 check(request.clone()).await.map_err(Failure::BadInput)?;
                 is_sound = true;
             }
-            let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
+            // Time in a daemon's queue is no part of an outage.
+            if matches!(failure, Failure::Outage(client::Error::Unreachable(_))) {
+                waited += began.elapsed();
+            }
             if matches!(patience, Patience::Outage(limit) if !is_outage || waited >= limit) {
                 return Err(failure);
             }
@@ -210,6 +218,7 @@ impl Route {
             said = cause;
             pause = (pause * 2).min(if is_outage { OUTAGE_PAUSE } else { FAILURE_PAUSE });
             tokio::time::sleep(pause).await;
+            waited += pause;
         }
     }
 

@@ -103,7 +103,7 @@ fn run(Cli { command, serve, common }: Cli) -> Result<()> {
         match command {
             None | Some(Command::Serve(_)) => {
                 config.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
-                daemon::run(config, log).await
+                daemon::run(config, log.clone()).await
             }
             Some(Command::LotusWorker(args)) => lotus::run(&args, &config).await,
             Some(Command::Processor(args)) => damocles::run(&args, &config).await,
@@ -127,6 +127,7 @@ fn run(Cli { command, serve, common }: Cli) -> Result<()> {
     });
     // A key may still be being read or hashed, for nobody.
     runtime.shutdown_background();
+    log.flush();
     result
 }
 

@@ -19,12 +19,11 @@ mod transport;
 use std::sync::Arc;
 use std::time::Duration;
 
-#[expect(unused_imports, reason = "for the miners' front ends")]
-pub(crate) use admission::{Admission, Permit, engine_config};
+pub(crate) use admission::{Admission, engine_config};
 use anyhow::{Result, anyhow};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 pub(crate) use sockets::Sockets;
+pub(crate) use supervisor::{Signals, raise_file_limit};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, info, warn};
@@ -35,7 +34,7 @@ use self::handover::Successor;
 use self::inherit::Inherited;
 use self::server::Server;
 use self::state::Daemon;
-use self::supervisor::{Signals, notify};
+use self::supervisor::notify;
 use crate::config::{Config, Size};
 use crate::logging::Log;
 use crate::params::Store;
@@ -69,10 +68,7 @@ async fn serve(
     inherited: Inherited,
     mut signals: Signals,
 ) -> Result<()> {
-    let files = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
-        warn!(%error, "cannot raise the limit on open files");
-    }
+    raise_file_limit();
     let stop = signals.stop.clone();
     let Some(started) = stop.run_until_cancelled(start(config, log, inherited)).await else {
         return Ok(());

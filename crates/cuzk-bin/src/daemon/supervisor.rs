@@ -4,6 +4,7 @@ use std::env;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -14,7 +15,7 @@ use tracing::warn;
 const SAME_REQUEST: Duration = Duration::from_secs(1);
 
 /// The signals that a daemon acts on.
-pub(super) struct Signals {
+pub(crate) struct Signals {
     /// SIGTERM or SIGINT.
     pub stop: CancellationToken,
     /// Either of them once more.
@@ -44,6 +45,14 @@ impl Signals {
             }
         });
         Ok(signals)
+    }
+}
+
+/// Takes as many open files as the supervisor allows.
+pub(crate) fn raise_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
+        warn!(%error, "cannot raise the limit on open files");
     }
 }
 

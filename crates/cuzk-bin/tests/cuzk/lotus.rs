@@ -240,9 +240,12 @@ async fn both_kinds_of_post_are_proved_from_the_miners_storage() {
 async fn a_worker_that_is_stopped_takes_its_leave_and_returns_its_calls() {
     let (home, miner) = (Home::with(&[WINDOW]), TestMiner::start(SIZE).await.unwrap());
     let daemon = home.serve("").await;
-    let flags = format!("--addr {} --window-post", home.socket());
+    let flags = format!("--addr {} --window-post --winning-post", home.socket());
     let mut worker = Worker::start(&home, &miner, &flags);
     let post = worker_for(&miner, Kind::WindowPost).await;
+    // It has no key for WinningPoSt, and so leaves that to the miner.
+    worker.logged("no usable key or device for winning-2k").await;
+    assert_eq!(miner.available(Kind::WinningPost).await, None);
     drop(daemon);
     no_worker_for(&miner, Kind::WindowPost).await;
 
@@ -312,7 +315,8 @@ async fn calls_that_cannot_be_served_are_refused_as_lotus_refuses_them() {
 
     // One byte past the limit is refused with none of its body sent.
     let address = url.trim_start_matches("http://").trim_end_matches("/rpc/v0");
-    let mut socket = tokio::net::TcpStream::connect(address).await.unwrap();
+    let connect = async || tokio::net::TcpStream::connect(address).await.unwrap();
+    let (mut socket, mut stranger) = (connect().await, connect().await);
     let head = format!(
         "POST /rpc/v0 HTTP/1.1\r\nHost: worker\r\nConnection: close\r\n\
          Authorization: Bearer {MINER_TOKEN}\r\nContent-Length: {}\r\n\r\n",
@@ -322,4 +326,7 @@ async fn calls_that_cannot_be_served_are_refused_as_lotus_refuses_them() {
     let mut answer = String::new();
     socket.read_to_string(&mut answer).await.unwrap();
     assert_says(&answer, "longer than 104857600 bytes");
+
+    // A connection that shows no token does not stay open.
+    assert_eq!(stranger.read(&mut [0]).await.unwrap(), 0);
 }

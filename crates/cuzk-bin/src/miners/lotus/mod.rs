@@ -29,7 +29,6 @@ use cuzk_pce::filecoin::SectorSize;
 use futures_util::future::try_join_all;
 pub use rpc::Message;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
@@ -40,6 +39,7 @@ use self::sealing::Sealing;
 use self::spool::Spool;
 use self::tokens::Tokens;
 use crate::config::Config;
+use crate::daemon::{Signals, raise_file_limit};
 use crate::prover::ram_budget;
 use crate::route::{IN_FLIGHT, Route, RouteFlags};
 
@@ -108,6 +108,8 @@ pub(crate) async fn run(args: &Args, config: &Config) -> Result<()> {
     let (listener, address) = listen(args.listen, &miner).await?;
     info!(%address, miner = actor, "listening");
 
+    raise_file_limit();
+    let signals = Signals::listen()?;
     let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let worker = Arc::new(Worker {
         tokens: Tokens::new(),
@@ -117,31 +119,31 @@ pub(crate) async fn run(args: &Args, config: &Config) -> Result<()> {
         host: Host { name: format!("{}-cuzk", name.trim()), memory: ram_budget(config)?.max(1) },
         slots: args.parallel,
         sector_size,
-        stopping: CancellationToken::new(),
+        stopping: signals.stop,
         miner,
         route,
     });
     unreturned.into_iter().for_each(|call| worker.sealing.resume(call));
 
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let signals = async {
-        let mut next =
-            async || tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} };
-        next().await;
+    let signalled = async {
+        worker.stopping.cancelled().await;
         info!("stopping once all calls are returned; a second signal leaves them on disk");
-        worker.stopping.cancel();
-        next().await;
+        signals.abort.cancelled().await;
         anyhow!("stopped by a second signal; the next start takes up any call that is left")
     };
-    let serve = axum::serve(listener, server::routes(&worker))
-        .with_graceful_shutdown(worker.clone().leave());
+    // The calls wait on disk for a new process, which can use the devices again.
+    let broken = async {
+        let why = worker.route.broken().await;
+        worker.stopping.cancel();
+        worker.farewell().await;
+        why
+    };
     let registered = try_join_all(worker.roles.iter().map(|role| worker.register(role, address)));
     tokio::select! {
-        served = serve => served?,
+        () = server::serve(&worker, listener, worker.leave()) => {}
         Err(error) = registered => return Err(error),
-        error = signals => return Err(error),
-        error = worker.route.broken() => return Err(error),
+        error = signalled => return Err(error),
+        error = broken => return Err(error),
     }
     worker.sealing.idle_for(Duration::ZERO).await;
     info!("stopped");

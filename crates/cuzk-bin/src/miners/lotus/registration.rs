@@ -1,7 +1,6 @@
 //! Joining the miner, joining it again after each of its restarts, and leaving it.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -101,11 +100,16 @@ impl Worker {
         Ok(())
     }
 
-    /// Completes once the worker is stopping, and the miner will send it no more tasks.
-    pub(super) async fn leave(self: Arc<Self>) {
+    /// Completes once the worker is stopping, and the miner has heard so or has had the time to.
+    pub(super) async fn farewell(&self) {
         self.stopping.cancelled().await;
         let dismissed = join_all(self.roles.iter().map(|role| role.dismissed.cancelled()));
         let _ = timeout(FAREWELL, dismissed).await;
+    }
+
+    /// Completes once the miner will send no more tasks, and has had all its calls back.
+    pub(super) async fn leave(&self) {
+        self.farewell().await;
         self.sealing.idle_for(QUIET).await;
     }
 }

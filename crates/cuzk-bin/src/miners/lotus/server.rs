@@ -1,17 +1,26 @@
 //! The worker's side of Lotus's worker API (`api/api_worker.go`).
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::HttpBody;
 use axum::extract::Request;
-use axum::http::header::AUTHORIZATION;
+use axum::http::header::{AUTHORIZATION, CONNECTION};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
+use axum::serve::Listener;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
-use tokio::task::spawn_blocking;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 use uuid::Uuid;
 
@@ -22,21 +31,58 @@ use super::rpc::{self, Message, Refusal};
 
 /// Version 1.7.0, a byte for each part. Lotus 1.20 to 1.36 ask for 1.7.
 const API_VERSION: u32 = 0x01_07_00;
+/// How long a connection may stay open without showing a token. The miner's own connections have
+/// no limit, since one that closed under a new call would fail its dispatch.
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One endpoint for each role.
-pub(super) fn routes(worker: &Arc<Worker>) -> Router {
-    (0..worker.roles.len()).fold(Router::new(), |routes, index| {
-        let (path, worker) = (worker.roles[index].path, worker.clone());
-        routes.route(path, post(async move |call| worker.serve(&worker.roles[index], call).await))
-    })
+/// Serves calls until `closing`, and then finishes those that are under way.
+pub(super) async fn serve(worker: &Arc<Worker>, mut listener: TcpListener, closing: impl Future) {
+    let (mut connections, mut closing) = (JoinSet::new(), pin!(closing));
+    let closed = CancellationToken::new();
+    loop {
+        tokio::select! {
+            (stream, _) = Listener::accept(&mut listener) => {
+                connections.spawn(serve_connection(worker.clone(), stream, closed.clone()));
+            }
+            Some(_) = connections.join_next() => {}
+            _ = &mut closing => break,
+        }
+    }
+    drop(listener);
+    closed.cancel();
+    while connections.join_next().await.is_some() {}
+}
+
+async fn serve_connection(worker: Arc<Worker>, stream: TcpStream, closed: CancellationToken) {
+    let trusted = CancellationToken::new();
+    let routes = (0..worker.roles.len()).fold(Router::new(), |routes, index| {
+        let (path, worker, trusted) = (worker.roles[index].path, worker.clone(), trusted.clone());
+        let answer = async move |call: Request| {
+            // Before the body is read, so that only the miner can fill this worker's memory.
+            if let Err(status) = worker.authorize(call.headers()).await {
+                return (status, [(CONNECTION, "close")]).into_response();
+            }
+            trusted.cancel();
+            worker.answer(&worker.roles[index], call).await
+        };
+        routes.route(path, post(answer))
+    });
+    let _ = stream.set_nodelay(true);
+    let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(routes));
+    let mut connection = pin!(http1::Builder::new().serve_connection(stream, service));
+    let mut served = pin!(async {
+        if closed.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    });
+    if timeout(STRANGER_TIMEOUT, &mut served).await.is_err() && trusted.is_cancelled() {
+        served.await;
+    }
 }
 
 impl Worker {
-    async fn serve(&self, role: &Role, call: Request) -> Response {
-        // Before the body is read, so that only the miner can fill this worker's memory.
-        if let Err(status) = self.authorize(call.headers()).await {
-            return status.into_response();
-        }
+    async fn answer(&self, role: &Role, call: Request) -> Response {
         let message = match receive(call).await {
             Ok(message) => message,
             Err(refusal) => {
