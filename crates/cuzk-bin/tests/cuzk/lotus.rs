@@ -196,7 +196,10 @@ async fn both_kinds_of_post_are_proved_from_the_miners_storage() {
     fs::create_dir(home.path(".lotusminer")).unwrap();
     fs::write(home.path(".lotusminer/token"), format!("{WORKER_TOKEN}\n")).unwrap();
     let flags = format!("{HERE} --window-post --winning-post");
-    let mut worker = Worker::start_with(&mut home.command(cuzk()), &flags);
+    // The host has no certificate authorities, as in a bare container.
+    let mut command = home.command(cuzk());
+    command.env("SSL_CERT_FILE", "/dev/null").env("SSL_CERT_DIR", home.path("cache/none"));
+    let mut worker = Worker::start_with(&mut command, &flags);
     worker.logged("waiting for the miner to start").await;
     fs::write(home.path(".lotusminer/api"), miner.address()).unwrap();
 

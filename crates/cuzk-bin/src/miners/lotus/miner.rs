@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use super::api_info::ApiInfo;
 use crate::input::from_json;
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The miner answers every call that is made here without waiting for any work.
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest answer is a WinningPoSt's vanilla proof, of 170 kB.
@@ -38,8 +39,16 @@ pub(super) struct Miner {
 impl Miner {
     pub fn new(info: ApiInfo) -> Result<Self> {
         // A proxy, or the target of a redirect, would see the token.
-        let http = crate::http::direct_client().redirect(redirect::Policy::none());
-        Ok(Self { info, http: http.connect_timeout(Duration::from_secs(5)).build()? })
+        let client = || {
+            let client = crate::http::direct_client().redirect(redirect::Policy::none());
+            client.connect_timeout(CONNECT_TIMEOUT)
+        };
+        let http = match client().build() {
+            // A host with no certificate authorities can still speak plain HTTP.
+            Err(_) if info.url.scheme() == "http" => client().tls_certs_only([]).build()?,
+            built => built?,
+        };
+        Ok(Self { info, http })
     }
 
     /// Calls a method. An error that the miner itself gave is a [`Denial`].

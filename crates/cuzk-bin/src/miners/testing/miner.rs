@@ -118,7 +118,8 @@ impl TestMiner {
     /// Starts a miner of sectors of this size.
     pub async fn start(size: SectorSize) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let (address, http) = (listener.local_addr()?, crate::http::direct_client().build()?);
+        let (address, http) =
+            (listener.local_addr()?, crate::http::direct_client().tls_certs_only([]).build()?);
         let state = Mutex::new(State { session: Some(Uuid::new_v4()), ..State::default() });
         let shared = Arc::new(Shared { address, size, http, state });
         let routes = Router::new()
