@@ -1,129 +1,227 @@
-//! `cuzk doctor`
+//! `cuzk doctor`: starts what the daemon starts, short of its sockets, and reports on each part.
 
-use anyhow::{Result, ensure};
-use cuzk_gpu::cuda::{self, DriverKind};
-use cuzk_gpu::key::Quotient;
-use cuzk_pce::filecoin::{CircuitId, ParamFile};
-use cuzk_sched::{Engine, Health};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use cuzk_gpu::Backend;
+use cuzk_pce::filecoin::{self, CircuitId, Data, Kind, ParamFile, Request};
+use cuzk_sched::Health;
+use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{BackendChoice, Config, Size};
+use super::params::describe;
+use super::version::version;
+use crate::config::{Config, DEFAULT_PATHS, Size};
+use crate::daemon::{Sockets, engine_config};
 use crate::files;
 use crate::output::Output;
 use crate::params::Store;
-use crate::prover::{Devices, advice, ram_budget};
+use crate::prover::{CircuitStatus, Devices, KeyState, Prover, options, ram_budget};
+use crate::reference::verify_with_filecoin;
+
+/// How long the devices have for their self-tests, and the disks for the heads of the keys.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Prove samples with each key, have Filecoin's verifier check one, and time the others
+    #[arg(long)]
+    prove: bool,
+}
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Verdict {
     Ok,
-    /// Something is absent that not everybody needs.
+    /// Something that not everybody needs is absent, or proofs are slower than they could be.
     Note,
-    /// Something is broken.
+    /// The daemon would not start, would not be ready, or would fail some proofs.
     Problem,
 }
 
-type Finding = (Verdict, String);
+/// Prints findings, and counts the problems among them.
+struct Report<'a> {
+    out: &'a Output,
+    problems: usize,
+}
 
-/// Fails if it finds something broken. What is merely absent is no failure.
-pub(super) fn run(config: &Config, out: &Output) -> Result<()> {
-    let mut problems = 0;
-    let mut say = |topic: &str, (verdict, text): Finding| {
-        problems += usize::from(verdict == Verdict::Problem);
+impl Report<'_> {
+    fn say(&mut self, topic: &str, verdict: Verdict, text: &str) -> Result<()> {
+        self.problems += usize::from(verdict == Verdict::Problem);
         let mark = ["ok", "note", "PROBLEM"][verdict as usize];
         let json = json!({ "topic": topic, "verdict": verdict, "finding": text });
-        out.result(format!("{mark:<8}{topic:<13}{text}"), json)
-    };
-    let failed = |error: anyhow::Error| (Verdict::Problem, format!("{error:#}"));
-
-    let cores = std::thread::available_parallelism()?;
-    let (version, budget) = (env!("CARGO_PKG_VERSION"), Size(ram_budget(config)?));
-    say("host", (Verdict::Ok, format!("cuzk {version}, {cores} cores, {budget} of RAM to use")))?;
-    for notice in config.notices() {
-        say("config", (Verdict::Note, notice))?;
-    }
-    let drivers = [("cudarc", DriverKind::Cudarc), ("cuda-ffi", DriverKind::Ffi)];
-    let drivers = drivers.map(|(name, kind)| (name, driver(kind)));
-    let has_driver = drivers.iter().any(|(_, (verdict, _))| *verdict != Verdict::Note);
-    for (name, finding) in drivers {
-        say(name, finding)?;
-    }
-    let mut config = config.clone();
-    if !has_driver && config.gpus.backend == BackendChoice::Auto {
-        config.gpus.backend = BackendChoice::Cpu;
-        let text = "with no GPU, commands use the CPU, and the daemon needs --backend cpu";
-        say("device", (Verdict::Note, text.into()))?;
-    }
-    for finding in self_test(&config).unwrap_or_else(|error| vec![failed(error)]) {
-        say("device", finding)?;
+        self.out.result(format!("{mark:<8}{topic:<13}{text}"), json)
     }
 
-    let (store, cache) = (Store::new(&config.srs, out.progress.clone()), config.srs.cache_dir());
-    let writable = files::create_dir(&cache).and_then(|()| Ok(tempfile::tempfile_in(&cache)?));
-    let finding = writable.map(|_| (Verdict::Ok, cache.display().to_string()));
-    say("cache", finding.unwrap_or_else(failed))?;
-    let present = store.present();
-    if present.is_empty() {
-        let dir = store.dir().display();
-        say("keys", (Verdict::Note, format!("none in {dir}: `cuzk params fetch` downloads them")))?;
+    fn check(&mut self, topic: &str, outcome: Result<String>) -> Result<()> {
+        match outcome {
+            Ok(text) => self.say(topic, Verdict::Ok, &text),
+            Err(error) => self.say(topic, Verdict::Problem, &format!("{error:#}")),
+        }
     }
-    for circuit in present {
-        say(&circuit.to_string(), key(&store, &config, circuit).unwrap_or_else(failed))?;
+}
+
+pub(super) async fn run(args: &Args, config: &Config, out: &Output) -> Result<()> {
+    let report = &mut Report { out, problems: 0 };
+    let (cores, budget) = (std::thread::available_parallelism()?, Size(ram_budget(config)?));
+    report.say("build", Verdict::Ok, &format!("cuzk {}", version()))?;
+    report.say("host", Verdict::Ok, &format!("{cores} cores, {budget} of RAM to use"))?;
+    check_config(config, report)?;
+
+    let store = Store::new(&config.srs, out.progress.clone());
+    match Devices::open(&engine_config(config)?, false) {
+        Ok(devices) => {
+            let backends = devices.backends.clone();
+            let prover = Prover::with_devices(devices, store)?;
+            // Nothing large is loaded or prepared: a daemon may be using the same GPUs.
+            prover.pause_background(true);
+            prover.watch_keys(config).await;
+            settle(&prover).await;
+            check_devices(&prover, report)?;
+            let usable = check_keys(&prover, &backends, report)?;
+            let ready = prover.readiness().map_err(|why| anyhow!("would not be ready: {why}"));
+            let can_prove = ready.is_ok();
+            report
+                .check("daemon", ready.map(|()| "has a device and a key to prove with".into()))?;
+            for circuit in usable.into_iter().filter(|_| args.prove && can_prove) {
+                let _bar = out.progress.spinner(&format!("proving {circuit}"));
+                report.check(&circuit.to_string(), trial(&prover, circuit).await)?;
+            }
+        }
+        Err(error) => {
+            report.check("device", Err(error))?;
+            for circuit in store.present() {
+                let text = describe(circuit, &store.survey(circuit));
+                report.say(&circuit.to_string(), Verdict::Note, &text)?;
+            }
+        }
     }
-    if !store.path(ParamFile::srs()).exists() {
-        say("srs", (Verdict::Note, "absent; only non-interactive PoRep needs it".into()))?;
-    }
-    ensure!(problems == 0, "problems found: {problems}");
+    ensure!(report.problems == 0, "problems found: {}", report.problems);
     Ok(())
 }
 
-fn driver(kind: DriverKind) -> Finding {
-    match cuda::devices(kind).and_then(|gpus| Ok((gpus.len(), cuda::versions(kind)?))) {
-        Err(error) => (Verdict::Note, error.to_string()),
-        Ok((gpus, [driver, built])) => {
-            let text = format!(
-                "{gpus} GPUs; the driver runs CUDA {}.{}, and the kernels need {}.0 or later",
-                driver.0, driver.1, built.0
-            );
-            (if driver.0 < built.0 { Verdict::Problem } else { Verdict::Ok }, text)
-        }
+fn check_config(config: &Config, report: &mut Report) -> Result<()> {
+    let source = config.path.as_ref().map(|path| path.display().to_string());
+    report.say("config", Verdict::Ok, source.as_deref().unwrap_or("no file, so the defaults"))?;
+    let [curios, units] = DEFAULT_PATHS;
+    if source.as_deref() == Some(curios) && std::fs::exists(units).unwrap_or(false) {
+        let text = format!("the systemd unit reads another file: pass --config {units}");
+        report.say("config", Verdict::Note, &text)?;
+    }
+    for notice in config.notices() {
+        report.say("config", Verdict::Note, &notice)?;
+    }
+    report.check("listen", Sockets::check(config).map(|()| config.daemon.listen.to_string()))?;
+    let cache = config.srs.cache_dir();
+    let writable = files::create_dir(&cache).and_then(|()| {
+        tempfile::tempfile_in(&cache).with_context(|| format!("cannot write {}", cache.display()))
+    });
+    report.check("cache", writable.map(|_| cache.display().to_string()))
+}
+
+/// Waits until every device has been tested, and every key has been looked at.
+async fn settle(prover: &Prover) {
+    let is_settled = || {
+        let devices = prover.engine().snapshot().devices;
+        devices.iter().all(|it| matches!(it.health, Health::Ready | Health::SetAside(_)))
+            && prover.circuits().iter().all(|it| it.state != KeyState::Checking)
+    };
+    let began = Instant::now();
+    while !is_settled() && began.elapsed() < PATIENCE {
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
 
-/// Opens the devices, and runs the test that the engine gives each before its first job.
-fn self_test(config: &Config) -> Result<Vec<Finding>> {
-    let devices = Devices::open(config, false)?;
-    let engine = Engine::new(devices.backends, devices.settings)?;
-    let settled = |health: &Health| matches!(health, Health::Ready | Health::SetAside(_));
-    while !engine.snapshot().devices.iter().all(|device| settled(&device.health)) {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
-    let findings = engine.snapshot().devices.into_iter().map(|device| {
+fn check_devices(prover: &Prover, report: &mut Report) -> Result<()> {
+    prover.engine().snapshot().devices.into_iter().try_for_each(|device| {
         let info = &device.info;
         let name = info.gpu.as_ref().map_or(info.name.clone(), |gpu| {
             let (budget, all) = (Size(gpu.memory_budget), Size(gpu.memory_total));
-            format!("{info}, {}, {budget} of {all} to use", info.name)
+            format!("{info}, {}, {budget} of {all} to use, through {}", info.name, info.kind)
         });
-        match device.health {
-            Health::SetAside(why) => (Verdict::Problem, format!("{name}: {why}")),
-            _ => (Verdict::Ok, format!("{name}: passes the self-test")),
-        }
-    });
-    Ok(findings.collect())
+        let outcome = match device.health {
+            Health::Ready => Ok(format!("{name}: passes the self-test")),
+            Health::SetAside(why) => Err(anyhow!("{name}: {why}")),
+            _ => Err(anyhow!("{name}: its self-test has not ended after {PATIENCE:?}")),
+        };
+        report.check("device", outcome)
+    })
 }
 
-/// What can be said of a key without reading it through.
-fn key(store: &Store, config: &Config, circuit: CircuitId) -> Result<Finding> {
-    let origin = if store.admit(circuit)?.official { "Filecoin's" } else { "a test key" };
-    let prepared = store.prepared_path(circuit);
-    let quotient = match prepared.exists() {
-        false => Quotient::Unprepared,
-        true if config.srs.ignore_prepared => {
-            Quotient::Rejected("the prepared key is ignored".into())
+/// Reports on each key that is there, and gives those that can be used.
+fn check_keys(
+    prover: &Prover,
+    backends: &[Arc<dyn Backend>],
+    report: &mut Report,
+) -> Result<Vec<CircuitId>> {
+    let (store, mut circuits, mut usable) = (prover.store(), prover.circuits(), Vec::new());
+    circuits.retain(|it| it.state != KeyState::Missing);
+    if circuits.is_empty() {
+        let text = format!(
+            "none in {}: `cuzk params fetch` downloads them, or --params names their directory",
+            store.dir().display()
+        );
+        report.say("keys", Verdict::Problem, &text)?;
+    }
+    for CircuitStatus { circuit, state, fault, .. } in circuits {
+        let topic = &circuit.to_string();
+        match (state, fault) {
+            (KeyState::Downloading, _) => report.say(topic, Verdict::Note, "downloading")?,
+            (KeyState::Checking, _) => report.say(topic, Verdict::Problem, "its disk is silent")?,
+            (_, Some(fault)) if !state.is_usable() => {
+                report.say(topic, Verdict::Problem, &fault)?
+            }
+            (_, fault) => {
+                let outcome = tokio::task::block_in_place(|| check_fit(store, circuit, backends));
+                usable.extend(outcome.is_ok().then_some(circuit));
+                report.check(topic, outcome.map(|()| describe(circuit, &store.survey(circuit))))?;
+                fault.iter().try_for_each(|fault| report.say(topic, Verdict::Note, fault))?;
+            }
         }
-        true => Quotient::Sparse(prepared),
-    };
-    let advice = advice(circuit, &quotient);
-    Ok((Verdict::Ok, format!("{origin}, by its head (`cuzk params check` reads it all); {advice}")))
+    }
+    if usable.iter().any(|it| it.kind == Kind::PoRep) && !store.path(ParamFile::srs()).exists() {
+        report.say("srs", Verdict::Note, "absent; only non-interactive PoRep needs it")?;
+    }
+    Ok(usable)
+}
+
+/// Opens a key, which compares it with its circuit, and fails unless some device can hold it.
+fn check_fit(store: &Store, circuit: CircuitId, backends: &[Arc<dyn Backend>]) -> Result<()> {
+    let (key, _) = store.open_unprepared(circuit)?;
+    let fits = backends.iter().map(|backend| backend.footprint(&key).map(drop));
+    Ok(fits.reduce(Result::or).unwrap_or(Ok(()))?)
+}
+
+/// Has Filecoin's verifier check a proof, and then times the circuit with its key loaded.
+async fn trial(prover: &Prover, circuit: CircuitId) -> Result<String> {
+    let sample = || filecoin::sample(circuit, rand::random(), Data::Real);
+    let prove = |request: Request| prover.prove(request, options(circuit.kind, "doctor", 0));
+    let request = sample();
+    let proof = prove(request.clone()).await?;
+    let vk = prover.store().path(circuit.vk_file());
+    verify_with_filecoin(vk.parent().unwrap_or(prover.store().dir()), &request, &proof.bytes)?;
+
+    // Sealing counts by its rate with a queue, and a PoSt by its time alone.
+    let is_sealing = matches!(circuit.kind, Kind::PoRep | Kind::Snap);
+    let count = if is_sealing { 1 + prover.engine().snapshot().devices.len() } else { 1 };
+    let queue: Vec<_> = std::iter::repeat_with(sample).take(count).collect();
+    let began = Instant::now();
+    try_join_all(queue.into_iter().map(prove)).await?;
+    let seconds = began.elapsed().as_secs_f64() / count as f64;
+    let rate =
+        if is_sealing { format!(": {}", daily_rate(circuit, seconds)) } else { String::new() };
+    Ok(format!("Filecoin's verifier accepts its proof; each takes {seconds:.2} s{rate}"))
+}
+
+fn daily_rate(circuit: CircuitId, seconds_each: f64) -> String {
+    let sectors = (86_400.0 / seconds_each) as u64;
+    format!("{sectors} sectors a day, or {}", Size(sectors.saturating_mul(circuit.size.bytes())))
+}
+
+#[test]
+fn a_days_work_is_given_in_sectors_and_in_bytes() {
+    let rate = daily_rate("porep-32g".parse().unwrap(), 7.0);
+    assert_eq!(rate, "12342 sectors a day, or 385.7 TiB");
 }

@@ -57,8 +57,8 @@ enum Command {
     Sample(sample::Args),
     /// Measure this machine, with test keys and generated inputs
     Bench(bench::Args),
-    /// Explain what this machine can do, and what it lacks
-    Doctor,
+    /// Make the daemon's checks of this machine; with --prove, prove and time a sample with each key
+    Doctor(doctor::Args),
     /// Show what a daemon is doing
     Status(status::Args),
     /// List a daemon's unfinished and recent jobs, with where their time went
@@ -115,7 +115,7 @@ fn run(Cli { command, serve, common }: Cli) -> Result<()> {
             }
             Some(Command::Sample(args)) => sample::run(&args, &out),
             Some(Command::Bench(args)) => bench::run(&args, &common.for_trials(config), &out).await,
-            Some(Command::Doctor) => doctor::run(&config, &out),
+            Some(Command::Doctor(args)) => doctor::run(&args, &config, &out).await,
             Some(Command::Status(args)) => status::run(&args, &config, &out).await,
             Some(Command::Jobs(args)) => jobs::run(&args, &config, &out).await,
             Some(Command::Completions { shell }) => {

@@ -62,7 +62,6 @@ impl Sockets {
     }
 
     /// Makes the checks of [`open`](Self::open) that need no socket.
-    #[expect(dead_code, reason = "for `cuzk doctor`")]
     pub fn check(config: &Config) -> Result<()> {
         config.tls.as_ref().map(tls_acceptor).transpose()?;
         access(config, Role::Grpc).check(&config.daemon.listen)?;

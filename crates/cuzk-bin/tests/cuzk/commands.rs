@@ -150,16 +150,6 @@ fn the_version_says_which_kernels_are_built_in() {
 }
 
 #[test]
-fn the_doctor_fails_only_for_what_is_broken() {
-    let home = Home::with(&[WINDOW]);
-    let report = home.run("doctor").unwrap();
-    assert_says(&report, "passes the self-test");
-    assert_says(&report, "cuzk params prepare wpost-2k");
-    home.replace_key(WINDOW, |_| Vec::new());
-    assert_says(&home.run("doctor").unwrap_err(), "problems found: 1");
-}
-
-#[test]
 fn completions_know_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
         let script = Home::with(&[]).run_bare(&format!("completions {shell}")).unwrap();

@@ -8,6 +8,7 @@ mod chaos;
 mod commands;
 mod config;
 mod damocles;
+mod doctor;
 mod external;
 mod fetch;
 mod input;
