@@ -31,19 +31,14 @@
 //! | `filecoin` | Filecoin's requests, circuits and witness generators |
 //! | `testing` | Seeded random circuits |
 
-mod bitmap;
-pub mod circuit;
 mod error;
+#[doc(hidden)]
+pub mod field;
 #[cfg(feature = "filecoin")]
 pub mod filecoin;
-#[cfg(target_arch = "x86_64")]
 #[doc(hidden)]
-pub mod ifma;
-pub mod packed;
-mod pages;
-mod record;
-mod spmv;
-mod store;
+pub mod lockfile;
+mod r1cs;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 #[cfg(test)]
@@ -51,11 +46,10 @@ mod tests;
 mod throttle;
 mod witness;
 
-pub use bitmap::{Bitmap, RankedWord};
 pub use blstrs::Scalar;
-pub use circuit::{CompiledCircuit, Matrix};
 pub use error::{Error, Result};
-pub use packed::{Packed, Packer, Value};
-pub use spmv::zeros;
+pub use r1cs::circuit::{self, CompiledCircuit, Matrix};
+pub use r1cs::zeros;
 pub use throttle::{Throttle, ThrottleGuard};
-pub use witness::Witness;
+pub use witness::packed::{self, Packed, Packer, Value};
+pub use witness::{Bitmap, RankedWord, Witness};

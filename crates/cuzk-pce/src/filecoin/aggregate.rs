@@ -123,9 +123,9 @@ impl Statement {
     fn transcript(&self) -> Result<[u8; 32]> {
         match &self.0 {
             Body::PoRep(porep)
-                if porep.claim.proof.feature_enabled(ApiFeature::NonInteractivePoRep) =>
+                if porep.instance.proof.feature_enabled(ApiFeature::NonInteractivePoRep) =>
             {
-                Ok(Sha256::digest(porep.claim.comm_r.to_bytes_le()).into())
+                Ok(Sha256::digest(porep.instance.comm_r.to_bytes_le()).into())
             }
             _ => Err(Error::upstream("aggregate")("the statement is no non-interactive PoRep")),
         }

@@ -1,20 +1,22 @@
-//! Records a circuit from two turns of its loop over challenges or sectors.
+//! Records a circuit from two iterations of its loop over challenges or sectors.
 
 use bellperson::{Circuit, ConstraintSystem, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;
+use ff::Field;
 
 use super::gadgets::path::replica_path_len;
 use super::gadgets::poseidon::Poseidon;
 use super::merkle::Tree;
+use super::porep::empty_sector_aux;
 use super::registry::{SealVariant, porep_params, post_params};
 use super::snap::{apex_levels, challenge_bits_offset};
 use super::{CircuitId, Kind, ReferenceCircuit, SectorSize};
-use crate::CompiledCircuit;
+use crate::{CompiledCircuit, Witness};
 
-/// A circuit's loop, by the namespace that opens each turn.
+/// A circuit's loop, by the namespace that opens each iteration.
 #[derive(Clone, Copy)]
 struct Loop {
-    turns: usize,
+    iterations: usize,
     /// How that namespace's name begins.
     marker: &'static str,
     /// The number of namespaces around it.
@@ -25,43 +27,52 @@ impl CircuitId {
     /// Records the circuit's constraints. The largest take some seconds, on one core.
     pub fn compile(self) -> crate::Result<CompiledCircuit> {
         let whole = self.main_loop();
-        // A turn of the smallest WinningPoSt is too short to be repeated.
-        let turns = if self.size == SectorSize::KiB2 { whole.turns } else { 2 };
-        let start = FirstTurns { circuit: self.blank_circuit(), kept: Loop { turns, ..whole } };
-        let drift = |turn: u32| match self.kind {
-            Kind::Snap => challenge_bits_offset(self.size, turn as usize) as u32,
+        // An iteration of the smallest WinningPoSt is too short to be repeated.
+        let iterations = if self.size == SectorSize::KiB2 { whole.iterations } else { 2 };
+        let start =
+            FirstIterations { circuit: self.blank_circuit(), kept: Loop { iterations, ..whole } };
+        let drift = |iteration: u32| match self.kind {
+            Kind::Snap => challenge_bits_offset(self.size, iteration as usize) as u32,
             _ => 0,
         };
-        CompiledCircuit::record_drifting(start, whole.turns - turns, &drift)
+        CompiledCircuit::record_drifting(start, whole.iterations - iterations, &drift)
+    }
+
+    /// The baseline to prepare this circuit's key with, if it has one: for PoRep, the values that
+    /// all empty sectors share, and zeros elsewhere. `compiled` is this circuit.
+    pub fn baseline(self, compiled: &CompiledCircuit) -> Option<Witness> {
+        let challenges = (self.kind == Kind::PoRep).then(|| self.main_loop().iterations)?;
+        let aux = empty_sector_aux(self.size, challenges, compiled.aux_len())?;
+        Some(Witness::new(aux, &vec![Scalar::ZERO; compiled.input_len() - 1]))
     }
 
     /// A close upper bound on the memory that one partition's witness takes.
     pub fn witness_bytes(self) -> usize {
         // The most bits that one SHA-256 compression allocates, with its share of input bits.
         const COMPRESSION: usize = 27_000;
-        let (size, turns) = (self.size, self.main_loop().turns);
+        let (size, iterations) = (self.size, self.main_loop().iterations);
         let (path, pair) = (replica_path_len(Tree::Replica(size)), Poseidon::of(2).trace_len());
         let (wide, compressions) = match self.kind {
             Kind::PoRep => {
                 let layers = porep_params(size.seal_proof(SealVariant::Interactive)).num_layers;
                 let columns = 16 * (path + Poseidon::of(layers).trace_len() + layers);
-                (turns * columns + pair, turns * (20 * layers + 2 * size.node_bits()))
+                (iterations * columns + pair, iterations * (20 * layers + 2 * size.node_bits()))
             }
             Kind::Snap => {
                 let (apex, (bottom, _)) = (size.snap_params().apex_leaf_count, apex_levels(size));
-                let wide = turns * (2 * path + 2 * pair + apex) + 4 * pair;
-                (wide, 2 * (turns * bottom + apex + 4))
+                let wide = iterations * (2 * path + 2 * pair + apex) + 4 * pair;
+                (wide, 2 * (iterations * bottom + apex + 4))
             }
             Kind::WindowPost | Kind::WinningPost => {
                 let challenges = post_params(self.post_proofs()[0]).challenge_count;
-                (turns * (challenges * (path + 16) + pair + 4), 0)
+                (iterations * (challenges * (path + 16) + pair + 4), 0)
             }
         };
         32 * wide + (wide + compressions * COMPRESSION) * 3 / 8
     }
 
     fn main_loop(self) -> Loop {
-        let (turns, marker, depth) = match self.kind {
+        let (iterations, marker, depth) = match self.kind {
             Kind::PoRep => {
                 let params = porep_params(self.size.seal_proof(SealVariant::Interactive));
                 (params.challenges.num_challenges_per_partition(), "challenge_", 0)
@@ -71,19 +82,19 @@ impl CircuitId {
                 (post_params(self.post_proofs()[0]).sector_count, "sector_", 1)
             }
         };
-        Loop { turns, marker, depth }
+        Loop { iterations, marker, depth }
     }
 }
 
-/// A circuit up to some turn of its loop, with each turn as one top-level namespace.
-struct FirstTurns {
+/// A circuit up to some iteration of its loop, with each iteration as one top-level namespace.
+struct FirstIterations {
     circuit: ReferenceCircuit,
     kept: Loop,
 }
 
-impl Circuit<Scalar> for FirstTurns {
+impl Circuit<Scalar> for FirstIterations {
     fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
-        let mut filter = Filter { inner: cs.get_root(), kept: self.kept, depth: 0, turn: 0 };
+        let mut filter = Filter { inner: cs.get_root(), kept: self.kept, depth: 0, iteration: 0 };
         let result = self.circuit.synthesize(&mut filter);
         if filter.is_past_end() {
             return Ok(());
@@ -93,18 +104,18 @@ impl Circuit<Scalar> for FirstTurns {
     }
 }
 
-/// Passes a circuit on, and stops it at the first variable of the first unwanted turn.
+/// Passes a circuit on, and stops it at the first variable of the first unwanted iteration.
 struct Filter<'a, CS> {
     inner: &'a mut CS,
     kept: Loop,
     depth: usize,
-    /// The number of turns begun.
-    turn: usize,
+    /// The number of iterations begun.
+    iteration: usize,
 }
 
 impl<CS> Filter<'_, CS> {
     fn is_past_end(&self) -> bool {
-        self.turn > self.kept.turns
+        self.iteration > self.kept.iterations
     }
 
     fn passes_namespace(&self) -> bool {
@@ -149,12 +160,12 @@ impl<CS: ConstraintSystem<Scalar>> ConstraintSystem<Scalar> for Filter<'_, CS> {
 
     fn push_namespace<NR: Into<String>, N: FnOnce() -> NR>(&mut self, name: N) {
         if self.depth == self.kept.depth && name().into().starts_with(self.kept.marker) {
-            if self.turn > 0 {
+            if self.iteration > 0 {
                 self.inner.pop_namespace();
             }
-            self.turn += 1;
+            self.iteration += 1;
             if !self.is_past_end() {
-                self.inner.push_namespace(|| "turn");
+                self.inner.push_namespace(|| "iteration");
             }
         }
         if self.passes_namespace() {

@@ -213,7 +213,16 @@ impl Post {
 
     /// Writes the aux values of `FallbackPoStCircuit`.
     pub fn push_aux(&self, out: &mut Packer) -> Result<()> {
-        let slots: Vec<_> = self.slots().collect();
+        self.push_in_blocks(out, self.slots().collect())
+    }
+
+    /// Checks every hash once, however many slots the last sector fills.
+    pub fn check(&self) -> Result<()> {
+        let slots = self.slots().take(self.sectors.len()).collect();
+        self.push_in_blocks(&mut Packer::dropping_blocks(), slots)
+    }
+
+    fn push_in_blocks(&self, out: &mut Packer, slots: Vec<usize>) -> Result<()> {
         // The fewest slots whose paths fill whole batches.
         let per_block = (BATCH >> self.challenger.params.challenge_count.trailing_zeros()).max(1);
         let blocks: Vec<_> = slots.chunks(per_block).collect();

@@ -141,7 +141,7 @@ impl<T: Shape> AnyKind<T> {
         let proofs: Vec<_> = porep.partitions[k].iter().map(ChallengeProof::from).collect();
         let proofs = bincode::deserialize(&to_bincode(&proofs)).map_err(Error::upstream(BUILD))?;
         let (inputs, params) =
-            (porep.claim.upstream_inputs(), Self::porep_params(porep.claim.size()));
+            (porep.instance.upstream_inputs(), Self::porep_params(porep.instance.size()));
         let circuit = StackedCompound::circuit(&inputs, (), &proofs, &params, Some(k));
         circuit.map(Self::PoRep).map_err(Error::upstream(BUILD))
     }
@@ -151,8 +151,8 @@ impl<T: Shape> AnyKind<T> {
             .map_err(Error::upstream(BUILD))?;
         let challenge_count = proof.challenge_proofs.len();
         Ok(Self::Snap(EmptySectorUpdateCircuit {
-            pub_params: PublicParams { challenge_count, ..snap.claim.size.snap_params() },
-            pub_inputs: snap.claim.upstream_inputs(k),
+            pub_params: PublicParams { challenge_count, ..snap.instance.size.snap_params() },
+            pub_inputs: snap.instance.upstream_inputs(k),
             priv_inputs: PrivateInputs::new(
                 proof.comm_c,
                 &proof.apex_leafs,

@@ -39,8 +39,8 @@ impl Statement {
     /// The circuit of every partition.
     pub fn circuit_id(&self) -> CircuitId {
         match &self.0 {
-            Body::PoRep(porep) => CircuitId { kind: Kind::PoRep, size: porep.claim.size() },
-            Body::Snap(snap) => CircuitId { kind: Kind::Snap, size: snap.claim.size },
+            Body::PoRep(porep) => CircuitId { kind: Kind::PoRep, size: porep.instance.size() },
+            Body::Snap(snap) => CircuitId { kind: Kind::Snap, size: snap.instance.size },
             Body::Post(post) => post.id,
         }
     }
@@ -60,7 +60,7 @@ impl Statement {
         self.check_partition(k);
         match &self.0 {
             Body::PoRep(porep) => porep.public_inputs(k),
-            Body::Snap(snap) => snap.claim.upstream_inputs(k).to_vec(),
+            Body::Snap(snap) => snap.instance.upstream_inputs(k).to_vec(),
             Body::Post(post) => post.public_inputs(),
         }
     }
@@ -78,7 +78,10 @@ impl Statement {
     /// Fails as [`witness`](Self::witness) would, and holds only a few challenges' values at once.
     pub fn check(&self, k: usize) -> Result<()> {
         self.check_partition(k);
-        self.push_aux(k, &mut Packer::dropping_blocks())
+        match &self.0 {
+            Body::Post(post) => post.check(),
+            _ => self.push_aux(k, &mut Packer::dropping_blocks()),
+        }
     }
 
     fn push_aux(&self, k: usize, out: &mut Packer) -> Result<()> {
@@ -95,8 +98,8 @@ impl Statement {
     /// process, so call this in a child process that has the variable set.
     pub fn verify_with_filecoin_api(&self, proof: &[u8]) -> Result<bool> {
         match &self.0 {
-            Body::PoRep(porep) => porep.claim.verify_with_filecoin_api(proof),
-            Body::Snap(snap) => snap.claim.verify_with_filecoin_api(proof),
+            Body::PoRep(porep) => porep.instance.verify_with_filecoin_api(proof),
+            Body::Snap(snap) => snap.instance.verify_with_filecoin_api(proof),
             Body::Post(post) => post.verify_with_filecoin_api(proof),
         }
     }

@@ -129,6 +129,9 @@ fn products_equal_the_plain_ones() {
             let mut expected = plain.evaluate(matrix);
             expected.resize(circuit.domain_len(), Scalar::ZERO);
             assert!(circuit.evaluate(matrix, &witness, &Throttle::default()).unwrap() == expected);
+            let mut found = crate::zeros(circuit.domain_len());
+            circuit.add_product(matrix, |column| witness.columns().get(column).into(), &mut found);
+            assert!(found == expected);
 
             let mut expected = vec![Scalar::ONE; witness.columns().len()];
             let mut found = expected.clone();

@@ -2,7 +2,7 @@ use ff::Field;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::{Bitmap, Packer, Scalar};
+use crate::{Bitmap, Packed, Packer, Scalar};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -94,4 +94,28 @@ fn a_full_bitmap_holds_every_position() {
 fn the_first_failing_block_gives_the_error() {
     let fill = |index: usize, _: &mut Packer| if index < 3 { Ok(()) } else { Err(index) };
     assert_eq!(Packer::default().push_blocks(50, fill), Err(3));
+}
+
+#[test]
+fn bytes_give_the_vector_back_and_no_other_bytes_parse() {
+    let mut packer = Packer::default();
+    packer.push_zeros(40);
+    [1, 0, 5, 0, 0, 1].into_iter().for_each(|value| packer.push(Scalar::from(value)));
+    let (len, packed) = (packer.len(), packer.finish());
+    for (start, end) in (0..=len).flat_map(|end| (0..=end).map(move |start| (start, end))) {
+        let is_zero = packed.iter().take(end).skip(start).all(|value| value == Scalar::from(0));
+        assert_eq!(packed.is_clear(start..end), is_zero, "{start}..{end}");
+    }
+    let bytes = packed.to_bytes();
+    assert_eq!(Packed::from_bytes(len, &bytes), Some(packed));
+    for at in 0..bytes.len() {
+        assert_eq!(Packed::from_bytes(len, &bytes[..at]), None);
+        for bit in 0..8 {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 1 << bit;
+            // Whatever parses can be read in full, and is written as it was.
+            let parsed = Packed::from_bytes(len, &flipped);
+            assert!(parsed.is_none_or(|p| p.iter().count() == len && p.to_bytes() == flipped));
+        }
+    }
 }

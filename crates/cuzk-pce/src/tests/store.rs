@@ -12,10 +12,26 @@ fn a_saved_circuit_loads_and_replaces_the_last() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("circuit");
     assert!(matches!(CompiledCircuit::load(&path), Err(Error::Io { .. })));
+    // What a killed writer leaves.
+    std::fs::write(path.with_added_extension("partial"), [7; 1 << 16]).unwrap();
     for circuit in [source(), RandomCircuit::new(1, Values::Bits)].map(|s| s.compile().unwrap()) {
         circuit.save(&path).unwrap();
         assert_eq!(CompiledCircuit::load(&path).unwrap(), circuit);
     }
+    assert_eq!(directory.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn writers_of_one_file_wait_for_each_other() {
+    let (directory, circuit) = (tempfile::tempdir().unwrap(), source().compile().unwrap());
+    let path = directory.path().join("circuit");
+    let write_and_read = || {
+        for _ in 0..50 {
+            circuit.save(&path).unwrap();
+            assert_eq!(CompiledCircuit::load(&path).unwrap(), circuit);
+        }
+    };
+    std::thread::scope(|scope| [(); 4].map(|()| drop(scope.spawn(write_and_read))));
     assert_eq!(directory.path().read_dir().unwrap().count(), 1);
 }
 

@@ -1,7 +1,7 @@
 //! Butterflies on scalars, eight at a time.
 
 use blstrs::Scalar;
-use cuzk_pce::ifma::Fr;
+use cuzk_pce::field::ifma::Fr;
 
 use crate::arith::ntt::Butterfly;
 use crate::arith::plain::{words, words_mut};

@@ -15,7 +15,7 @@ use crate::arith::point::Point;
 macro_rules! if_supported {
     ($is_worthwhile:expr, $work:expr) => {{
         // SAFETY: the callees are safe on any processor that has the features just detected.
-        (cuzk_pce::ifma::is_supported() && $is_worthwhile).then(|| unsafe { $work })
+        (cuzk_pce::field::ifma::is_supported() && $is_worthwhile).then(|| unsafe { $work })
     }};
 }
 

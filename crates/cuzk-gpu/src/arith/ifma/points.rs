@@ -1,6 +1,6 @@
 //! Affine additions, eight at a time.
 
-use cuzk_pce::ifma::Fp;
+use cuzk_pce::field::ifma::Fp;
 
 use crate::arith::plain::{words, words_mut};
 use crate::arith::point::{Coordinate, Point};

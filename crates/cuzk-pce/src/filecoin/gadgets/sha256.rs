@@ -165,7 +165,7 @@ fn choose(out: &mut Packer, e: Word, f: Word, g: Word) -> u32 {
     if g.variables != 0 {
         out.push_bits(value, 32);
     } else {
-        push_folded(out, value, f, g);
+        push_with_constant(out, value, f, g);
     }
     value
 }
@@ -179,14 +179,14 @@ fn majority(out: &mut Packer, a: Word, b: Word, c: Word) -> u32 {
         out.push_bits(bits as u32, 32);
         out.push_bits((bits >> 32) as u32, 32);
     } else {
-        push_folded(out, value, b, c);
+        push_with_constant(out, value, b, c);
     }
     value
 }
 
 /// With a constant last operand, choice and majority become an AND of the first two, which is
 /// the negated result where that constant is 1. With two constants, they allocate nothing.
-fn push_folded(out: &mut Packer, value: u32, second: Word, last: Word) {
+fn push_with_constant(out: &mut Packer, value: u32, second: Word, last: Word) {
     if second.variables != 0 {
         out.push_bits(value ^ last.value, 32);
     }

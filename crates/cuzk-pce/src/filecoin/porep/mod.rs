@@ -14,6 +14,7 @@ use storage_proofs_porep::stacked::{
     self, EXP_DEGREE, StackedBucketGraph, TOTAL_PARENTS, Tau, generate_replica_id,
 };
 
+pub use self::witness::empty_sector_aux;
 use super::gadgets::poseidon;
 use super::merkle::Opening;
 use super::registry::porep_params;
@@ -24,9 +25,9 @@ use super::{Error, Fault, Request, Result, SectorSize};
 /// A node's parents in its own layer, and then those in the layer before.
 const PARENTS: usize = BASE_DEGREE + EXP_DEGREE;
 
-/// What a verifier knows.
+/// The instance: what a verifier knows.
 #[derive(Clone)]
-pub struct Claim {
+pub struct Instance {
     pub proof: RegisteredSealProof,
     pub miner_id: u64,
     pub sector_number: u64,
@@ -57,11 +58,11 @@ pub struct Challenge {
 }
 
 pub struct PoRep {
-    pub claim: Claim,
+    pub instance: Instance,
     pub partitions: Vec<Vec<Challenge>>,
 }
 
-impl Claim {
+impl Instance {
     pub fn size(&self) -> SectorSize {
         SectorSize::of_seal(self.proof)
     }
@@ -129,9 +130,9 @@ pub fn repeated<T: Copy>(parents: &[T]) -> impl Iterator<Item = T> {
 impl PoRep {
     pub fn decode(request: &Request<&[u8]>) -> Result<Self> {
         let mut unwrapped = Vec::new();
-        let (claim, texts) = Self::decode_claim(request, &mut unwrapped)
+        let (instance, texts) = Self::decode_instance(request, &mut unwrapped)
             .map_err(|fault| fault.at("vanilla_proof"))?;
-        let (size, layers) = (claim.size(), porep_params(claim.proof).num_layers);
+        let (size, layers) = (instance.size(), porep_params(instance.proof).num_layers);
         let parse = |(k, texts): (usize, &Vec<&[u8]>)| {
             let parse = |(n, text): (usize, &&[u8])| {
                 wire::parse_challenge(text, size, layers).map_err(|fault| fault.in_challenge(k, n))
@@ -139,18 +140,18 @@ impl PoRep {
             in_order(texts.par_iter().enumerate().map(parse))
         };
         let partitions = in_order(texts.par_iter().enumerate().map(parse))?;
-        let porep = Self { claim, partitions };
+        let porep = Self { instance, partitions };
         in_order((0..texts.len()).into_par_iter().map(|k| porep.check(k)))?;
         Ok(porep)
     }
 
-    fn decode_claim<'a>(
+    fn decode_instance<'a>(
         request: &Request<&'a [u8]>,
         unwrapped: &'a mut Vec<u8>,
-    ) -> Result<(Claim, wire::Texts<'a>), Fault> {
+    ) -> Result<(Instance, wire::Texts<'a>), Fault> {
         let c1 = wire::parse(request.vanilla_proof, unwrapped)?;
         let sector_number = request.sector_number.or(c1.sector_number);
-        let claim = Claim {
+        let instance = Instance {
             proof: c1.proof,
             miner_id: request.miner_id,
             // Protocol buffers cannot tell sector 0 from none.
@@ -161,16 +162,16 @@ impl PoRep {
             comm_r: scalar(&c1.comm_r, "comm_r")?,
         };
         let fault = match sector_number {
-            Some(sector_number) => Fault::ReplicaId { miner_id: claim.miner_id, sector_number },
+            Some(sector_number) => Fault::ReplicaId { miner_id: instance.miner_id, sector_number },
             None => Fault::Missing("the sector number"),
         };
-        fault.unless(claim.replica_id().to_bytes_le() == c1.replica_id)?;
-        Fault::count("partitions", claim.proof.partitions().into(), c1.partitions.len())?;
-        let challenges = porep_params(claim.proof).challenges.num_challenges_per_partition();
+        fault.unless(instance.replica_id().to_bytes_le() == c1.replica_id)?;
+        Fault::count("partitions", instance.proof.partitions().into(), c1.partitions.len())?;
+        let challenges = porep_params(instance.proof).challenges.num_challenges_per_partition();
         for texts in &c1.partitions {
             Fault::count("challenges in a partition", challenges, texts.len())?;
         }
-        Ok((claim, c1.partitions))
+        Ok((instance, c1.partitions))
     }
 
     /// comm_c and comm_r_last, as partition `k` gives them.
@@ -183,7 +184,7 @@ impl PoRep {
     fn check(&self, k: usize) -> Result<()> {
         let (comm_c, comm_r_last) = self.roots(k);
         Fault::Mismatch("comm_r", "the roots of the replica's Merkle paths")
-            .unless(poseidon::comm_r(comm_c, comm_r_last) == self.claim.comm_r)
+            .unless(poseidon::comm_r(comm_c, comm_r_last) == self.instance.comm_r)
             .map_err(|fault| fault.in_challenge(k, 0))?;
         let check = |challenge: &Challenge, nodes: Nodes| {
             for opening in [&challenge.data, &challenge.replica, &challenge.column.opening] {
@@ -195,21 +196,21 @@ impl PoRep {
             }
             challenge.column.opening.check_root(comm_c, "comm_c")?;
             challenge.replica.check_root(comm_r_last, "comm_r_last")?;
-            challenge.data.check_root(self.claim.comm_d, "comm_d")
+            challenge.data.check_root(self.instance.comm_d, "comm_d")
         };
-        let mut pairs = self.partitions[k].iter().zip(self.claim.challenges(k)).enumerate();
+        let mut pairs = self.partitions[k].iter().zip(self.instance.challenges(k)).enumerate();
         pairs.try_for_each(|(n, (challenge, nodes))| {
             check(challenge, nodes).map_err(|fault| fault.in_challenge(k, n))
         })
     }
 
     pub fn public_inputs(&self, k: usize) -> Vec<Scalar> {
-        let claim = &self.claim;
-        let challenges = claim.challenges(k).into_iter().take(self.partitions[k].len());
+        let instance = &self.instance;
+        let challenges = instance.challenges(k).into_iter().take(self.partitions[k].len());
         // The node is an input for its data path, its labels, its replica path and its column.
         let indexes = challenges
             .flat_map(|Nodes { node, parents }| [node].into_iter().chain(parents).chain([node; 3]));
-        let commitments = [claim.replica_id(), claim.comm_d, claim.comm_r];
+        let commitments = [instance.replica_id(), instance.comm_d, instance.comm_r];
         commitments.into_iter().chain(indexes.map(Scalar::from)).collect()
     }
 }

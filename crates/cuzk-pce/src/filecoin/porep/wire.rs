@@ -222,20 +222,23 @@ impl PoRep {
             seed: Element,
             ticket: Element,
         }
-        let claim = &self.claim;
+        let instance = &self.instance;
         let text =
             |c: &Challenge| to_raw_value(&ChallengeProof::from(c)).expect("keys are strings");
         let partitions = self.partitions.par_iter().map(|p| p.par_iter().map(text).collect());
-        let key = format!("{:?}", claim.size().seal_proof(SealVariant::Original));
+        let key = format!("{:?}", instance.size().seal_proof(SealVariant::Original));
         let output = Output {
-            registered_proof: claim.proof,
+            registered_proof: instance.proof,
             vanilla_proofs: BTreeMap::from([(key, partitions.collect())]),
-            comm_r: claim.comm_r.to_bytes_le(),
-            comm_d: claim.comm_d.to_bytes_le(),
-            replica_id: claim.replica_id().to_bytes_le(),
-            seed: claim.seed,
-            ticket: claim.ticket,
+            comm_r: instance.comm_r.to_bytes_le(),
+            comm_d: instance.comm_d.to_bytes_le(),
+            replica_id: instance.replica_id().to_bytes_le(),
+            seed: instance.seed,
+            ticket: instance.ticket,
         };
-        Request { miner_id: claim.miner_id, ..wrap(claim.proof, claim.sector_number, &output) }
+        Request {
+            miner_id: instance.miner_id,
+            ..wrap(instance.proof, instance.sector_number, &output)
+        }
     }
 }

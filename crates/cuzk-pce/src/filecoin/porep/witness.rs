@@ -1,21 +1,23 @@
 //! The aux values of `StackedCircuit`.
 
 use blstrs::Scalar;
+use ff::Field;
 
 use super::{Challenge, PoRep, repeated};
 use crate::Packer;
 use crate::filecoin::gadgets::path::{self, Inputs, Walks};
 use crate::filecoin::gadgets::poseidon::{Poseidon, push_trace};
 use crate::filecoin::gadgets::sha256::{self, Word};
-use crate::filecoin::{Fault, Result};
+use crate::filecoin::merkle::{Step, Tree};
+use crate::filecoin::{Fault, Result, SectorSize};
 
 impl PoRep {
     pub fn push_aux(&self, k: usize, out: &mut Packer) -> Result<()> {
         let (comm_c, comm_r_last) = self.roots(k);
-        let replica_id = self.claim.replica_id();
+        let replica_id = self.instance.replica_id();
         out.push_wide(replica_id);
         let replica_id = sha256::push_bits(out, replica_id);
-        out.extend_wide(&[self.claim.comm_d, self.claim.comm_r, comm_r_last, comm_c]);
+        out.extend_wide(&[self.instance.comm_d, self.instance.comm_r, comm_r_last, comm_c]);
         Poseidon::of(2).push(out, &[comm_c, comm_r_last]);
 
         let challenges = &self.partitions[k];
@@ -24,6 +26,27 @@ impl PoRep {
         })?;
         Ok(())
     }
+}
+
+/// The aux values that all empty sectors share, with zeros for the others, `aux_len` in all.
+///
+/// Every node of an empty sector's data tree equals its sibling, so a challenge's data path hashes
+/// the same values wherever it leads. Only the bits of its position differ.
+pub fn empty_sector_aux(size: SectorSize, challenges: usize, aux_len: usize) -> Option<Packer> {
+    // The replica id and its 255 bits, four commitments, and the hash of two of them.
+    let header = 1 + 255 + 4 + Poseidon::of(2).trace_len();
+    let stride = aux_len.checked_sub(header)? / challenges;
+    let mut out = Packer::default();
+    for n in 0..challenges {
+        out.push_zeros((header + n * stride).checked_sub(out.len())?);
+        out.push(Scalar::ZERO);
+        Tree::Data(size).levels().fold(Scalar::ZERO, |node, level| {
+            let step = Step { level, position: 0, siblings: &[node] };
+            path::push_data_steps(&mut out, node, [step].into_iter(), Inputs::ByLevel)
+        });
+    }
+    out.push_zeros(aux_len.checked_sub(out.len())?);
+    Some(out)
 }
 
 impl Challenge {

@@ -54,7 +54,7 @@ fn data_leaves(size: SectorSize, data: Data, rng: &mut ChaCha8Rng) -> Vec<Scalar
 pub(super) fn porep(proof: RegisteredSealProof, data: Data, rng: &mut ChaCha8Rng) -> Request {
     let (size, layers) = (SectorSize::of_seal(proof), porep_params(proof).num_layers);
     let data = PartialTree::periodic(Tree::Data(size), &data_leaves(size, data, rng));
-    let mut claim = porep::Claim {
+    let mut instance = porep::Instance {
         proof,
         miner_id: Request::DEFAULT_MINER,
         sector_number: rng.gen_range(1..1_000_000),
@@ -63,8 +63,9 @@ pub(super) fn porep(proof: RegisteredSealProof, data: Data, rng: &mut ChaCha8Rng
         comm_d: data.root,
         comm_r: Scalar::ZERO,
     };
-    let partitions: Vec<_> = (0..proof.partitions().into()).map(|k| claim.challenges(k)).collect();
-    let columns = columns(claim.replica_id(), layers, partitions.iter().flatten(), rng);
+    let partitions: Vec<_> =
+        (0..proof.partitions().into()).map(|k| instance.challenges(k)).collect();
+    let columns = columns(instance.replica_id(), layers, partitions.iter().flatten(), rng);
 
     let labels: Vec<Scalar> = columns.values().flatten().copied().collect();
     let hashes = columns.keys().copied().zip(Poseidon::of(layers).digests(&labels)).collect();
@@ -72,7 +73,7 @@ pub(super) fn porep(proof: RegisteredSealProof, data: Data, rng: &mut ChaCha8Rng
     let encode = |&Nodes { node, .. }| (node, columns[&node][layers - 1] + data.node(0, node));
     let encoded = partitions.iter().flatten().map(encode).collect();
     let replica = PartialTree::sparse(Tree::Replica(size), encoded, rng);
-    claim.comm_r = poseidon::comm_r(tree_c.root, replica.root);
+    instance.comm_r = poseidon::comm_r(tree_c.root, replica.root);
 
     let column = |node| Column { labels: columns[&node].clone(), opening: tree_c.open(node) };
     let answer = |&Nodes { node, parents }| porep::Challenge {
@@ -82,7 +83,7 @@ pub(super) fn porep(proof: RegisteredSealProof, data: Data, rng: &mut ChaCha8Rng
         parents: parents.map(column).into(),
     };
     let partitions = partitions.iter().map(|nodes| nodes.iter().map(answer).collect()).collect();
-    PoRep { claim, partitions }.to_request()
+    PoRep { instance, partitions }.to_request()
 }
 
 /// True labels for the challenged nodes, and random ones for their other parents.
@@ -120,13 +121,13 @@ fn snap(size: SectorSize, data: Data, rng: &mut ChaCha8Rng) -> Request {
     let old = PartialTree::periodic(Tree::Replica(size), &old_leaves);
     let data = PartialTree::periodic(Tree::Data(size), &data_leaves);
     let comm_r_old = poseidon::comm_r(comm_c, old.root);
-    let mut claim =
-        snap::Claim { size, comm_r_old, comm_d_new: data.root, comm_r_new: Scalar::ZERO };
+    let mut instance =
+        snap::Instance { size, comm_r_old, comm_d_new: data.root, comm_r_new: Scalar::ZERO };
 
-    let terms = old_leaves.iter().zip(&data_leaves).zip(claim.factors(period(size)));
+    let terms = old_leaves.iter().zip(&data_leaves).zip(instance.factors(period(size)));
     let new_leaves: Vec<_> = terms.map(|((old, data), factor)| old + data * factor).collect();
     let new = PartialTree::periodic(Tree::Replica(size), &new_leaves);
-    claim.comm_r_new = poseidon::comm_r(comm_c, new.root);
+    instance.comm_r_new = poseidon::comm_r(comm_c, new.root);
 
     let (bottom, top) = snap::apex_levels(size);
     let answer =
@@ -134,10 +135,11 @@ fn snap(size: SectorSize, data: Data, rng: &mut ChaCha8Rng) -> Request {
     let entry = |k: usize| {
         let apex = (k << top..(k + 1) << top).step_by(1 << bottom);
         let apex_leaves = apex.map(|index| data.node(bottom, index as u64)).collect();
-        let challenges = claim.challenges(k).map(answer).collect();
+        let challenges = instance.challenges(k).map(answer).collect();
         snap::Partition { comm_c, apex_leaves, challenges }.to_bincode()
     };
-    claim.to_request((0..size.snap_params().partition_count).into_par_iter().map(entry).collect())
+    instance
+        .to_request((0..size.snap_params().partition_count).into_par_iter().map(entry).collect())
 }
 
 pub(super) fn post(

@@ -25,9 +25,9 @@ struct Entry {
     challenges: List<[MerkleProof; 3], 86>,
 }
 
-/// What a verifier knows.
+/// The instance: what a verifier knows.
 #[derive(Clone, Copy)]
-pub struct Claim {
+pub struct Instance {
     pub size: SectorSize,
     pub comm_r_old: Scalar,
     pub comm_d_new: Scalar,
@@ -50,7 +50,7 @@ pub struct Partition {
 }
 
 pub struct Snap {
-    pub claim: Claim,
+    pub instance: Instance,
     pub partitions: Vec<Partition>,
 }
 
@@ -66,7 +66,7 @@ pub fn apex_levels(size: SectorSize) -> (usize, usize) {
     (top - params.apex_leaf_bit_len, top)
 }
 
-impl Claim {
+impl Instance {
     /// The nodes that partition `k` must open.
     pub fn challenges(&self, k: usize) -> impl Iterator<Item = u64> + use<> {
         Challenges::new(1 << self.size.node_bits(), self.comm_r_new.into(), k).map(u64::from)
@@ -86,7 +86,7 @@ impl Claim {
         circuit::PublicInputs::new(nodes, k, h, old, self.comm_d_new.into(), new)
     }
 
-    /// The request for this claim with these entries.
+    /// The request for this instance with these entries.
     pub fn to_request(self, vanilla_proofs: Vec<Vec<u8>>) -> Request {
         Request {
             registered_proof: self.size.update_proof() as u64,
@@ -130,7 +130,7 @@ impl Snap {
             .check_registered(request.registered_proof, &[size.update_proof() as u64])?;
         Fault::count("partitions", size.snap_params().partition_count, entries.len())
             .map_err(|fault| fault.at("vanilla_proofs"))?;
-        let claim = Claim {
+        let instance = Instance {
             size,
             comm_r_old: wire::field(request.comm_r_old, "comm_r_old")?,
             comm_d_new: wire::field(request.comm_d_new, "comm_d_new")?,
@@ -138,9 +138,9 @@ impl Snap {
         };
         let decode = |(k, bytes): (usize, &&[u8])| {
             let partition = Partition::parse(k, bytes, size)?;
-            partition.check(k, &claim).map(|()| partition)
+            partition.check(k, &instance).map(|()| partition)
         };
-        Ok(Self { claim, partitions: in_order(entries.par_iter().enumerate().map(decode))? })
+        Ok(Self { instance, partitions: in_order(entries.par_iter().enumerate().map(decode))? })
     }
 }
 
@@ -166,19 +166,19 @@ impl Partition {
     }
 
     /// Checks all that takes no hashing of paths.
-    fn check(&self, k: usize, claim: &Claim) -> Result<()> {
+    fn check(&self, k: usize, instance: &Instance) -> Result<()> {
         let first = &self.challenges[0];
         for (name, comm_r, opening) in [
-            ("comm_r_old", claim.comm_r_old, &first.old),
-            ("comm_r_new", claim.comm_r_new, &first.new),
+            ("comm_r_old", instance.comm_r_old, &first.old),
+            ("comm_r_new", instance.comm_r_new, &first.new),
         ] {
             Fault::Mismatch(name, "the vanilla proof's comm_c and Merkle root")
                 .unless(poseidon::comm_r(self.comm_c, opening.root) == comm_r)
                 .map_err(|fault| fault.at(place(k)))?;
         }
-        let (_, top) = apex_levels(claim.size);
+        let (_, top) = apex_levels(instance.size);
         let check = |Challenge { old, data, new }: &Challenge, node, factor: Scalar| {
-            data.check_root(claim.comm_d_new, "comm_d_new")?;
+            data.check_root(instance.comm_d_new, "comm_d_new")?;
             old.check_root(first.old.root, "comm_r_old")?;
             new.check_root(first.new.root, "comm_r_new")?;
             for opening in [old, data, new] {
@@ -189,8 +189,8 @@ impl Partition {
             Fault::Mismatch("the new replica's node", "the old one with the data encoded into it")
                 .unless(new.leaf == old.leaf + data.leaf * factor)
         };
-        let nodes: Vec<_> = claim.challenges(k).collect();
-        let factors = claim.factors(nodes.iter().copied());
+        let nodes: Vec<_> = instance.challenges(k).collect();
+        let factors = instance.factors(nodes.iter().copied());
         self.challenges.iter().enumerate().try_for_each(|(n, challenge)| {
             check(challenge, nodes[n], factors[n]).map_err(|fault| fault.in_challenge(k, n))
         })

@@ -26,22 +26,27 @@ pub fn challenge_bits_offset(size: SectorSize, n: usize) -> usize {
 
 impl Snap {
     pub fn push_aux(&self, k: usize, out: &mut Packer) -> Result<()> {
-        let (claim, partition) = (&self.claim, &self.partitions[k]);
-        let (params, random) = (claim.size.snap_params(), Poseidon::randomness());
+        let (instance, partition) = (&self.instance, &self.partitions[k]);
+        let (params, random) = (instance.size.snap_params(), Poseidon::randomness());
 
         // One input holds the partition's index and a bit for each allowed number of region bits.
-        let selector = h_select(params.sector_nodes, region_bits(claim.size));
+        let selector = h_select(params.sector_nodes, region_bits(instance.size));
         let packed = k as u64 | selector << params.partition_bit_len;
         out.push_wide(packed.into());
         out.push_bits(packed as u32, params.partition_bit_len + hs(params.sector_nodes).len());
-        out.extend_wide(&[(k as u64).into(), claim.comm_r_old, claim.comm_d_new, claim.comm_r_new]);
-        let phi = random.push(out, &[claim.comm_d_new, claim.comm_r_old]);
-        partition.push_apex(out, claim.size).map_err(|fault| fault.at(place(k)))?;
+        out.extend_wide(&[
+            (k as u64).into(),
+            instance.comm_r_old,
+            instance.comm_d_new,
+            instance.comm_r_new,
+        ]);
+        let phi = random.push(out, &[instance.comm_d_new, instance.comm_r_old]);
+        partition.push_apex(out, instance.size).map_err(|fault| fault.at(place(k)))?;
 
-        let digests = partition.challenges.len().div_ceil(challenge_layout(claim.size).1);
+        let digests = partition.challenges.len().div_ceil(challenge_layout(instance.size).1);
         for index in (k * digests..(k + 1) * digests).map(|index| Scalar::from(index as u64)) {
             out.push_wide(index);
-            let digest = random.push(out, &[claim.comm_r_new, index]);
+            let digest = random.push(out, &[instance.comm_r_new, index]);
             sha256::push_bits(out, digest);
         }
 
@@ -51,8 +56,8 @@ impl Snap {
             let openings: Vec<_> = blocks[block].iter().flat_map(|c| [&c.old, &c.new]).collect();
             let mut walks = Walks::new(&openings);
             (blocks[block].iter().zip(block * per_block..)).try_for_each(|(challenge, n)| {
-                challenge.push_encoding(out, claim.size, selector, phi);
-                let pushed = challenge.push_paths(out, claim.size, &mut walks, partition);
+                challenge.push_encoding(out, instance.size, selector, phi);
+                let pushed = challenge.push_paths(out, instance.size, &mut walks, partition);
                 pushed.map_err(|fault| fault.in_challenge(k, n))
             })
         })?;

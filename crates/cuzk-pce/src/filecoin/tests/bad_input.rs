@@ -64,7 +64,7 @@ fn every_form_of_c1_json_gives_the_same_witness() {
 #[test]
 fn bare_json_with_no_sector_number_can_be_for_sector_0() {
     let Body::PoRep(mut porep) = decode(&request("porep-2k")).0 else { unreachable!() };
-    porep.claim.sector_number = 0;
+    porep.instance.sector_number = 0;
     // The replica id is accepted. The paths, made for another sector, are not.
     assert_refused(&porep.to_request(), &["challenge 0", "seed"], |r| {
         (r.vanilla_proof, r.sector_number) = (unwrapped(r), None);

@@ -1,4 +1,4 @@
-//! Circuits recorded from two turns of their loops are the whole circuits.
+//! Circuits recorded from two iterations of their loops are the whole circuits.
 
 use blstrs::Scalar;
 
@@ -20,7 +20,7 @@ fn rows(circuit: &CompiledCircuit, matrix: Matrix) -> impl Iterator<Item = Vec<(
 }
 
 #[test]
-fn repeated_turns_equal_a_whole_recording() {
+fn repeated_iterations_equal_a_whole_recording() {
     for id in ["winning-2k", "winning-8m", "wpost-512m"].map(id) {
         let (repeated, whole) =
             (id.compile().unwrap(), CompiledCircuit::record(id.blank_circuit()).unwrap());

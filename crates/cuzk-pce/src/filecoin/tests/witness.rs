@@ -1,9 +1,9 @@
 //! Native witnesses equal the reference circuits', value for value.
 
 use super::{decode, id, request, window_post};
-use crate::Witness;
 use crate::filecoin::statement::Body;
 use crate::filecoin::{Data, SectorSize, Statement, sample};
+use crate::{Scalar, Witness};
 
 pub fn assert_equals_reference(statement: &Statement, k: usize) -> Witness {
     let (native, reference) =
@@ -15,12 +15,14 @@ pub fn assert_equals_reference(statement: &Statement, k: usize) -> Witness {
     native
 }
 
-/// Cuts the circuit's loop down to `turns`.
-fn shortened(mut statement: Statement, turns: usize) -> Statement {
+/// Cuts the circuit's loop down to `iterations`.
+fn shortened(mut statement: Statement, iterations: usize) -> Statement {
     match &mut statement.0 {
-        Body::PoRep(porep) => porep.partitions.iter_mut().for_each(|p| p.truncate(turns)),
-        Body::Snap(snap) => snap.partitions.iter_mut().for_each(|p| p.challenges.truncate(turns)),
-        Body::Post(post) => post.challenger.params.sector_count = turns,
+        Body::PoRep(porep) => porep.partitions.iter_mut().for_each(|p| p.truncate(iterations)),
+        Body::Snap(snap) => {
+            snap.partitions.iter_mut().for_each(|p| p.challenges.truncate(iterations))
+        }
+        Body::Post(post) => post.challenger.params.sector_count = iterations,
     }
     statement
 }
@@ -51,4 +53,16 @@ fn post_at_every_size() {
         let request = window_post(&format!("wpost-{size}"), 0, 0, sectors);
         assert_equals_reference(&shortened(decode(&request), slots), 0);
     }
+}
+
+#[test]
+fn an_empty_sector_has_every_value_that_the_baseline_sets() {
+    let (id, zero) = (id("porep-8m"), Scalar::from(0));
+    let baseline = id.baseline(&id.compile().unwrap()).unwrap();
+    let [empty, real] = [Data::Empty, Data::Real].map(|data| {
+        let witness = decode(&sample(id, 3, data)).witness(0).unwrap();
+        let pairs = baseline.columns().iter().zip(witness.columns().iter());
+        pairs.filter(|(set, found)| *set != zero && set != found).count()
+    });
+    assert!(empty == 0 && real > baseline.aux_len() / 20, "{empty} and {real} values differ");
 }

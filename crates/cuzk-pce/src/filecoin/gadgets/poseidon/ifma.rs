@@ -3,8 +3,8 @@
 use blstrs::Scalar;
 
 use super::{Factor, Lanes, Poseidon};
-use crate::ifma::{Fr, is_supported};
-use crate::packed::{Limbs, from_limbs, to_limbs};
+use crate::field::ifma::{Fr, is_supported};
+use crate::field::{Limbs, from_limbs, to_limbs};
 
 /// A matrix entry times 16, which [`Fr::sixteenth_of_dot`] takes out again.
 pub type Digits = [u64; 5];

@@ -259,15 +259,42 @@ pub fn comm_r(comm_c: Scalar, comm_r_last: Scalar) -> Scalar {
 
 #[cfg(test)]
 mod tests {
+    use crate::Witness;
+    use bellperson::gadgets::num::AllocatedNum;
+    use bellperson::{Circuit, ConstraintSystem, SynthesisError};
+    use neptune::circuit::poseidon_hash;
     use rand::seq::SliceRandom;
     use rand::{Rng, SeedableRng};
     use rand_chacha::ChaCha8Rng;
 
     use super::*;
-    use crate::packed::from_limbs;
+    use crate::field::from_limbs;
+
+    struct Gadget<'a>(&'a [Scalar]);
+
+    impl Circuit<Scalar> for Gadget<'_> {
+        fn synthesize<CS: ConstraintSystem<Scalar>>(
+            self,
+            cs: &mut CS,
+        ) -> Result<(), SynthesisError> {
+            let allocate = |&input| AllocatedNum::alloc(&mut *cs, || Ok(input));
+            let inputs = self.0.iter().map(allocate).collect::<Result<Vec<_>, _>>()?;
+            let digest = match inputs.len() {
+                2 => poseidon_hash(cs, inputs, &POSEIDON_CONSTANTS_2),
+                8 => poseidon_hash(cs, inputs, &POSEIDON_CONSTANTS_8),
+                _ => poseidon_hash(cs, inputs, &POSEIDON_CONSTANTS_11),
+            };
+            digest.map(drop)
+        }
+    }
+
+    fn neptunes_trace(inputs: &[Scalar]) -> Vec<Scalar> {
+        let witness = Witness::synthesize(Gadget(inputs)).unwrap();
+        witness.columns().iter().take(witness.aux_len()).skip(inputs.len()).collect()
+    }
 
     #[test]
-    fn every_kind_of_lanes_gives_the_same_traces_and_neptunes_digest() {
+    fn every_kind_of_lanes_gives_the_values_of_neptunes_gadget() {
         let mut rng = ChaCha8Rng::seed_from_u64(1);
         let (low, high) = (from_limbs([1, 0, 0, 0]), from_limbs([!0, !0, !0, 0]));
         let edges = [Scalar::ZERO, Scalar::ONE, -Scalar::ONE, low, -low, high];
@@ -281,17 +308,11 @@ mod tests {
             let inputs: Vec<_> = (0..arity * count).map(&mut input).collect();
             let mut portable = vec![Vec::new(); count];
             hash.run(Portable, &inputs, &mut portable);
-            assert_eq!(hash.traces(&inputs), portable);
-
-            for (inputs, trace) in inputs.chunks(arity).zip(&portable) {
-                use neptune::Poseidon as Neptune;
-                let expected = match arity {
-                    2 => Neptune::new_with_preimage(inputs, &POSEIDON_CONSTANTS_2).hash(),
-                    8 => Neptune::new_with_preimage(inputs, &POSEIDON_CONSTANTS_8).hash(),
-                    _ => Neptune::new_with_preimage(inputs, &POSEIDON_CONSTANTS_11).hash(),
-                };
-                assert_eq!((digest(trace), trace.len()), (expected, hash.trace_len()));
-            }
+            let expected: Vec<_> = inputs.chunks(arity).map(neptunes_trace).collect();
+            assert_eq!(portable, expected);
+            // These are IFMA's, where the processor has it.
+            assert_eq!(hash.traces(&inputs), expected);
+            assert_eq!(expected[0].len(), hash.trace_len());
         }
     }
 }

@@ -1,10 +1,16 @@
 //! The values of a circuit's variables.
 
+mod bitmap;
+pub mod packed;
+mod pages;
+
 use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;
 use ff::Field;
 
-use crate::{Packed, Packer, Result};
+pub use self::bitmap::{Bitmap, RankedWord};
+use self::packed::{Packed, Packer};
+use crate::Result;
 
 /// A full assignment. Its columns are the aux variables, the constant one, then the public inputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +26,12 @@ impl Witness {
         aux.push(Scalar::ONE);
         public_inputs.iter().for_each(|&input| aux.push(input));
         Self { columns: aux.finish(), aux_len }
+    }
+
+    /// Takes a value for every column. `None` unless column `aux_len` holds the constant one.
+    pub fn from_columns(columns: Packed, aux_len: usize) -> Option<Self> {
+        let has_one = aux_len < columns.len() && Scalar::from(columns.get(aux_len)) == Scalar::ONE;
+        has_one.then_some(Self { columns, aux_len })
     }
 
     /// Runs any circuit's `synthesize` for its values alone.

@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::Bitmap;
+use crate::witness::Bitmap;
 
 /// One of the matrices in `Az ∘ Bz = Cz`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +59,7 @@ pub struct Entry {
     pub coefficient: u32,
 }
 
-/// Sparse rows, one after another.
+/// A sparse matrix in compressed sparse row (CSR) form.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rows {
     pub(crate) offsets: Vec<u32>,
@@ -181,6 +181,11 @@ impl CompiledCircuit {
         self.input_len
     }
 
+    /// The number of columns: the aux variables and the inputs.
+    pub fn column_len(&self) -> usize {
+        self.aux_len + self.input_len
+    }
+
     /// The variables that A uses. That includes every input.
     pub fn a_density(&self) -> &Density {
         &self.densities[0]
@@ -219,8 +224,16 @@ impl CompiledCircuit {
     }
 
     /// The rows that `block` covers.
-    pub(crate) fn rows_of(&self, block: &Block) -> Range<usize> {
+    pub fn rows_of(&self, block: &Block) -> Range<usize> {
         block.first_row as usize..block.first_row as usize + self.template(block).rows()
+    }
+
+    /// The columns that the block at `index` may use: a range of its own, and those at its ports.
+    pub fn columns_of(&self, index: usize) -> (Range<usize>, &[u32]) {
+        let (block, next) = (&self.blocks[index], self.blocks.get(index + 1));
+        let end = next.map_or(self.aux_len, |next| next.first_aux as usize);
+        let ports = &self.ports[block.first_port as usize..];
+        (block.first_aux as usize..end, &ports[..self.template(block).port_count as usize])
     }
 
     /// The column that `slot` names in `block`.

@@ -3,27 +3,14 @@
 //! Each position is 0, 1 or *wide*. Two bitmaps say which, and the wide values follow in order,
 //! so a bit costs 3 bits and a field element 32 bytes and 3 bits.
 
-use blst::blst_fr;
+use std::ops::Range;
+
 use blstrs::Scalar;
 use ff::Field;
 use rayon::prelude::*;
 
-use crate::Bitmap;
-
-/// A field element in Montgomery form, as blst and the kernels hold it.
-pub type Limbs = [u64; 4];
-
-/// The limbs of `value`.
-#[inline]
-pub fn to_limbs(value: Scalar) -> Limbs {
-    blst_fr::from(value).l
-}
-
-/// The element with these limbs.
-#[inline]
-pub fn from_limbs(l: Limbs) -> Scalar {
-    blst_fr { l }.into()
-}
+use super::Bitmap;
+pub use crate::field::{Limbs, from_limbs, to_limbs};
 
 /// One position of a [`Packed`] vector.
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +84,39 @@ impl Packed {
         &self.wide
     }
 
+    /// Whether every value in `positions` is stored as the bit 0.
+    pub fn is_clear(&self, positions: Range<usize>) -> bool {
+        let has_one = |word: usize| {
+            let below = |end: usize| !u32::MAX.unbounded_shl(end.saturating_sub(32 * word) as u32);
+            self.ones[word] & below(positions.end) & !below(positions.start) != 0
+        };
+        self.is_wide.rank(positions.start) == self.is_wide.rank(positions.end)
+            && !(positions.start / 32..positions.end.div_ceil(32)).any(has_one)
+    }
+
+    /// For each 32 positions, the bitmaps of the ones and of the wide values; then the wide values.
+    /// All are little-endian.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let words = self.ones.iter().zip(self.is_wide.words());
+        let words = words.flat_map(|(&ones, wide)| [ones, wide.bits]).flat_map(u32::to_le_bytes);
+        words.chain(self.wide.iter().flat_map(|&limbs| from_limbs(limbs).to_bytes_le())).collect()
+    }
+
+    /// Parses what [`to_bytes`](Self::to_bytes) gave for `len` values. `None` for any other bytes.
+    pub fn from_bytes(len: usize, bytes: &[u8]) -> Option<Self> {
+        let (words, wide) = bytes.split_at_checked(len.div_ceil(32) * 8)?;
+        let (words, (wide, rest)) = (words.as_chunks::<4>().0, wide.as_chunks::<32>());
+        let bitmap = |which| words.iter().skip(which).step_by(2).map(|&w| u32::from_le_bytes(w));
+        let value = |bytes| Scalar::from_bytes_le(bytes).into_option().map(to_limbs);
+        let wide = wide.iter().map(value).collect::<Option<_>>()?;
+        let packed = Self { len, ones: bitmap(0).collect(), is_wide: bitmap(1).collect(), wide };
+        let is_sound = rest.is_empty()
+            && packed.is_wide.count() == packed.wide.len()
+            && bitmap(0).zip(bitmap(1)).all(|(ones, wide)| ones & wide == 0)
+            && packed.is_clear(len..len.next_multiple_of(32));
+        is_sound.then_some(packed)
+    }
+
     /// The memory that the values take.
     pub fn bytes(&self) -> usize {
         size_of_val(self.ones()) + size_of_val(self.is_wide.words()) + size_of_val(self.wide())
@@ -149,6 +169,11 @@ impl Packer {
         self.push_word([bits & ((1u64 << count) - 1) as u32, 0], count);
     }
 
+    /// Appends `count` zeros.
+    pub fn push_zeros(&mut self, count: usize) {
+        (0..count).step_by(32).for_each(|at| self.push_bits(0, (count - at).min(32)));
+    }
+
     /// Appends `value` whole, whatever it is.
     #[inline]
     pub fn push_wide(&mut self, value: Scalar) {
@@ -195,7 +220,7 @@ impl Packer {
         // public inputs, which would otherwise move the whole vector.
         let total = placed + (count - 1) * stride;
         let mut wide = vec![Limbs::default(); total + total / 64 + 1024];
-        crate::pages::prefer_huge(&mut wide);
+        super::pages::prefer_huge(&mut wide);
         wide.truncate(total);
         wide[..placed].copy_from_slice(&self.wide);
         let mut slots: Vec<&mut [Limbs]> = wide[placed..].chunks_mut(stride.max(1)).collect();

@@ -1,13 +1,13 @@
 //! Eight field elements at once, in limbs of 52 bits, for processors with AVX-512 IFMA.
 //!
 //! Every function takes and gives fully reduced values in blst's own Montgomery form, so moving
-//! between the two is only a regrouping of bits. Poseidon and `cuzk-gpu`'s CPU back end share this;
-//! it is no part of the stable interface.
+//! between the two is only a regrouping of bits.
 #![allow(clippy::missing_safety_doc, reason = "each function needs only `is_supported`")]
 
 mod transpose;
 
 use std::arch::x86_64::*;
+use std::sync::LazyLock;
 
 use self::transpose::{gather, scatter};
 
@@ -35,9 +35,12 @@ pub type Fr = Lanes<4, 5>;
 /// A sum of products, with no carry moved: the low limbs, then the high ones.
 type Columns<const N: usize> = [[__m512i; N]; 2];
 
-/// Whether this processor can run the functions here.
+/// Whether this processor can run the functions here, and `CUZK_NO_IFMA` is not set. That variable
+/// lets tests and benchmarks take the path of other processors.
 pub fn is_supported() -> bool {
-    is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512ifma")
+    static IS_ALLOWED: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("CUZK_NO_IFMA").is_none());
+    is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512ifma") && *IS_ALLOWED
 }
 
 #[inline]
@@ -167,7 +170,7 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
             let sum = _mm512_add_epi64(self.0[i], other.0[i]);
             self.0[i] = _mm512_sub_epi64(sum, splat(Self::MODULUS[i]));
         }
-        self.settle()
+        self.normalize()
     }
 
     #[inline]
@@ -176,7 +179,7 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
         for i in 0..N {
             self.0[i] = _mm512_sub_epi64(self.0[i], other.0[i]);
         }
-        self.settle()
+        self.normalize()
     }
 
     /// Montgomery's product, in `4·N²` multiply-adds. Both moduli are below half the radix, so it
@@ -194,14 +197,14 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
     #[target_feature(enable = "avx512f,avx512ifma")]
     fn add_product(&self, other: &Self, columns: &mut Columns<N>) {
         for (at, &limb) in other.0.iter().enumerate() {
-            self.add_row(limb, at, columns);
+            self.add_partial_product(limb, at, columns);
         }
     }
 
     /// Adds `self · limb · 2^(52·at)`.
     #[inline]
     #[target_feature(enable = "avx512f,avx512ifma")]
-    fn add_row(&self, limb: __m512i, at: usize, columns: &mut Columns<N>) {
+    fn add_partial_product(&self, limb: __m512i, at: usize, columns: &mut Columns<N>) {
         let columns = &mut columns.as_flattened_mut()[at..];
         for (i, &own) in self.0.iter().enumerate() {
             columns[i] = _mm512_madd52lo_epu64(columns[i], own, limb);
@@ -217,12 +220,12 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
         let modulus = Self::splat(&Self::MODULUS);
         let multiple = |column| _mm512_madd52lo_epu64(splat(0), column, splat(Self::INVERSE));
         for at in 0..N - 1 {
-            modulus.add_row(multiple(columns[0][at]), at, &mut columns);
+            modulus.add_partial_product(multiple(columns[0][at]), at, &mut columns);
             let excess = _mm512_srli_epi64::<52>(columns[0][at]);
             columns[0][at + 1] = _mm512_add_epi64(columns[0][at + 1], excess);
         }
         let last = _mm512_and_si512(multiple(columns[0][N - 1]), splat((1 << last_bits) - 1));
-        modulus.add_row(last, N - 1, &mut columns);
+        modulus.add_partial_product(last, N - 1, &mut columns);
 
         // Columns may be over-full, so their parts are added.
         let (mut limbs, columns) = (modulus.0, &columns.as_flattened()[N - 1..]);
@@ -232,13 +235,13 @@ impl<const W: usize, const N: usize> Lanes<W, N> {
             let whole = _mm512_add_epi64(shifted(columns[i], -(last_bits as isize)), above);
             *limb = _mm512_sub_epi64(whole, *limb);
         }
-        Self(limbs).settle()
+        Self(limbs).normalize()
     }
 
     /// Reduces a value from minus the modulus up to the modulus, whose limbs may be signed.
     #[inline]
     #[target_feature(enable = "avx512f")]
-    fn settle(self) -> Self {
+    fn normalize(self) -> Self {
         let mut limbs = carry(self.0);
         let negative = _mm512_cmplt_epi64_mask(limbs[N - 1], splat(0));
         for (limb, modulus) in limbs.iter_mut().zip(Self::MODULUS) {

@@ -1,4 +1,4 @@
-//! Products of a circuit's matrices with vectors.
+//! Sparse matrix-vector products (SpMV) with a circuit's matrices.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use blstrs::Scalar;
 use ff::Field;
 use rayon::prelude::*;
 
-use crate::circuit::{Block, Term};
+use crate::r1cs::circuit::{Block, Term};
 use crate::{CompiledCircuit, Error, Matrix, Packed, Result, Throttle, Value, Witness};
 
 /// The rows of one task, between two polls of the throttle.
@@ -34,18 +34,65 @@ impl CompiledCircuit {
         witness: &Witness,
         throttle: &Throttle,
     ) -> Result<Vec<Scalar>> {
-        let evaluator = Evaluator::new(self, witness)?;
         let mut values = zeros(self.domain_len());
-        values.par_chunks_mut(TASK_ROWS).enumerate().for_each(|(task, values)| {
+        self.update_rows(matrix, witness, throttle, &mut values, |_, _, value| value)?;
+        Ok(values)
+    }
+
+    /// Sets `values[row]` to `new(row, values[row], the row's value)`, for each row of `matrix`. This
+    /// spares the vector that [`evaluate`](Self::evaluate) would make.
+    ///
+    /// # Panics
+    /// If `values` is shorter than the rows.
+    pub fn update_rows(
+        &self,
+        matrix: Matrix,
+        witness: &Witness,
+        throttle: &Throttle,
+        values: &mut [Scalar],
+        new: impl Fn(usize, Scalar, Scalar) -> Scalar + Sync,
+    ) -> Result<()> {
+        let evaluator = Evaluator::new(self, witness)?;
+        self.for_each_row(values, throttle, |block, row, value| {
+            let sum = evaluator.widen(evaluator.row(matrix, block, row));
+            *value = new(block.first_row as usize + row, *value, sum);
+        });
+        Ok(())
+    }
+
+    /// Adds `matrix` times a vector to `by_row`. `by_column` gives that vector's values, so it need
+    /// not be held.
+    ///
+    /// # Panics
+    /// If `by_row` is shorter than the rows.
+    pub fn add_product(
+        &self,
+        matrix: Matrix,
+        by_column: impl Fn(usize) -> Scalar + Sync,
+        by_row: &mut [Scalar],
+    ) {
+        self.for_each_row(by_row, &Throttle::default(), |block, row, sum| {
+            for term in self.template(block).matrix(matrix).row(row) {
+                self.add_term(sum, term.coefficient, &by_column(self.column(block, term.slot)));
+            }
+        });
+    }
+
+    /// Visits each row's value in parallel, with its block and its number in that block.
+    fn for_each_row(
+        &self,
+        values: &mut [Scalar],
+        throttle: &Throttle,
+        visit: impl Fn(&Block, usize, &mut Scalar) + Sync,
+    ) {
+        values[..self.rows()].par_chunks_mut(TASK_ROWS).enumerate().for_each(|(task, values)| {
             throttle.poll();
             for (block, rows) in self.pieces(task * TASK_ROWS..(task + 1) * TASK_ROWS) {
                 for row in rows {
-                    let sum = evaluator.row(matrix, block, row);
-                    values[(block.first_row as usize + row) % TASK_ROWS] = evaluator.widen(sum);
+                    visit(block, row, &mut values[(block.first_row as usize + row) % TASK_ROWS]);
                 }
             }
         });
-        Ok(values)
     }
 
     /// Fails with the first row that `witness` does not satisfy. It keeps no row's value.

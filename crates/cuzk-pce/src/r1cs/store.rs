@@ -1,6 +1,7 @@
 //! Compiled circuits on disk: a magic, a version, the parts in bincode, and a checksum.
 
 use std::borrow::Cow;
+use std::fs;
 use std::io::Write;
 use std::path::Path;
 
@@ -10,7 +11,8 @@ use ff::Field;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::circuit::{Block, Template, Term};
+use crate::lockfile::{self, IfBusy};
+use crate::r1cs::circuit::{Block, Template, Term};
 use crate::{CompiledCircuit, Error, Result};
 
 const MAGIC: &[u8; 8] = b"cuzkr1cs";
@@ -36,13 +38,16 @@ fn require(condition: bool, reason: &'static str) -> Result<()> {
 
 impl CompiledCircuit {
     /// Writes the circuit to `path`, which holds either the old file or the new one at all times.
+    ///
+    /// The bytes go to `PATH.partial` first. If a kill leaves that file, the next call reuses it.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
+        let (path, bytes) = (path.as_ref(), self.to_bytes());
         let write = || {
-            let mut file = temporary_beside(path)?;
-            file.write_all(&self.to_bytes())?;
-            file.persist(path)?;
-            Ok(())
+            let partial = path.with_added_extension("partial");
+            let mut file = lockfile::open(&partial, IfBusy::Wait)?;
+            let written = file.set_len(0).and_then(|()| file.write_all(&bytes));
+            let renamed = written.and_then(|()| fs::rename(&partial, path));
+            renamed.inspect_err(|_| drop(fs::remove_file(&partial)))
         };
         write().map_err(|cause| Error::Io { path: path.into(), cause })
     }
@@ -50,7 +55,7 @@ impl CompiledCircuit {
     /// Reads what [`save`](Self::save) wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
+        let bytes = fs::read(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
         Self::from_bytes(&bytes)
     }
 
@@ -102,14 +107,6 @@ impl CompiledCircuit {
         require(circuit.a_density().inputs.len() == circuit.input_len, "an input has no row")?;
         Ok(circuit)
     }
-}
-
-/// A new file in the directory of `path`, to be renamed to it. Its mode follows the umask.
-fn temporary_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
-    let directory = path.parent().unwrap_or(path);
-    tempfile::Builder::new().make_in(directory, |name| {
-        std::fs::File::options().read(true).write(true).create_new(true).open(name)
-    })
 }
 
 impl Parts<'_> {

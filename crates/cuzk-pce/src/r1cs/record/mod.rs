@@ -7,8 +7,8 @@ use blstrs::Scalar;
 use ff::Field;
 use rustc_hash::FxHashMap;
 
-use crate::circuit::{Block, Rows, Template, Term};
-use crate::packed::{Limbs, to_limbs};
+use crate::field::{Limbs, to_limbs};
+use crate::r1cs::circuit::{Block, Rows, Template, Term};
 use crate::{CompiledCircuit, Error, Result};
 
 /// A namespace with this many rows of its own becomes a block.

@@ -1,29 +1,29 @@
-//! Derives a long loop from two recorded turns.
+//! Derives a long loop from two recorded iterations.
 
 use bellperson::Circuit;
 use blstrs::Scalar;
 
 use super::{BLOCK_ROWS, INPUT, Mark, Recorder, check_size};
-use crate::circuit::Block;
+use crate::r1cs::circuit::Block;
 use crate::{CompiledCircuit, Error, Result};
 
 impl CompiledCircuit {
     /// Records `circuit` as if its last top-level namespace came `extra` more times.
     ///
-    /// This gives a long loop for the price of two turns. The last two top-level namespaces must
+    /// This gives a long loop for the price of two iterations. The last two top-level namespaces must
     /// end the circuit, be equal, and have at least 2048 rows each.
     pub fn record_repeating(circuit: impl Circuit<Scalar>, extra: usize) -> Result<Self> {
         Self::record_drifting(circuit, extra, &|_| 0)
     }
 
     /// [`record_repeating`](Self::record_repeating) for a loop that also walks through earlier
-    /// variables: turn `n` uses those `drift(n)` columns after the ones that turn 0 uses.
+    /// variables: iteration `n` uses those `drift(n)` columns after the ones that iteration 0 uses.
     pub(crate) fn record_drifting(
         circuit: impl Circuit<Scalar>,
         extra: usize,
         drift: &dyn Fn(u32) -> u32,
     ) -> Result<Self> {
-        // Both turns must be cut alike.
+        // Both iterations must be cut alike.
         let mut recorder = Recorder::run(circuit, [BLOCK_ROWS; 2])?;
         if extra > 0 {
             recorder.repeat_last_section(extra, drift)?;
@@ -74,14 +74,16 @@ impl Recorder {
         check_size("ports", grown(self.ports.len(), steps.len()))?;
 
         let later = later.to_vec();
-        for turn in 1..=extra as u32 {
-            let moved = |step: Option<u32>| step.map_or(drift(turn + 1), |step| (turn + 1) * step);
+        for iteration in 1..=extra as u32 {
+            let moved = |step: Option<u32>| {
+                step.map_or(drift(iteration + 1), |step| (iteration + 1) * step)
+            };
             self.ports.extend(steps.iter().map(|&(port, step)| port + moved(step)));
             self.blocks.extend(later.iter().map(|block| Block {
                 template: block.template,
-                first_row: block.first_row + turn * rows as u32,
-                first_aux: block.first_aux + turn * aux as u32,
-                first_port: block.first_port + turn * steps.len() as u32,
+                first_row: block.first_row + iteration * rows as u32,
+                first_aux: block.first_aux + iteration * aux as u32,
+                first_port: block.first_port + iteration * steps.len() as u32,
             }));
         }
         self.cut = self.now;
