@@ -56,13 +56,14 @@ pub enum Error {
         /// The file.
         path: PathBuf,
     },
-    /// A prepared key's file cannot be used.
+    /// A prepared key's file cannot be used. The `.params` file may still be sound, and
+    /// [`without_prepared`](crate::ProvingKey::without_prepared) proves with that alone.
     #[error("{}: the prepared key cannot be used: {reason}", path.display())]
     BadPrepared {
         /// The file.
         path: PathBuf,
         /// The check that failed.
-        reason: &'static str,
+        reason: String,
     },
     /// A new key would replace a file.
     #[error("{}: the file exists, and keys are never overwritten", path.display())]

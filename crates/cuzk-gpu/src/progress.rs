@@ -32,7 +32,7 @@ impl<'a> Meter<'a> {
     }
 
     pub fn advance(&self, units: u64) {
-        self.report(|progress| progress.done += units);
+        self.report(|progress| progress.done = progress.total.min(progress.done + units));
     }
 
     fn report(&self, change: impl FnOnce(&mut Progress)) {

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
+use cuzk_gpu::key::FileSizes;
 use cuzk_pce::filecoin::{CircuitId, ParamFile};
 use tracing::warn;
 
@@ -21,21 +22,6 @@ pub(crate) const GATEWAYS: [&str; 2] =
 const TRANSCRIPT_BYTES: u64 = 1 << 20;
 /// Loose bounds, since the manifest has no lengths and no circuit determines this one.
 const SRS_BYTES: RangeInclusive<u64> = 1 << 20..=1 << 30;
-
-struct FileSizes {
-    verifying_key: u64,
-    params: u64,
-}
-
-impl FileSizes {
-    fn of(circuit: &cuzk_pce::CompiledCircuit) -> Self {
-        let [a, b] = [circuit.a_density(), circuit.b_density()];
-        let [a, b] = [a, b].map(|used| used.inputs.len() + used.aux.count());
-        let verifying_key = 868 + 96 * circuit.input_len() as u64;
-        let points = circuit.domain_len() - 1 + circuit.aux_len() + a + 3 * b;
-        Self { verifying_key, params: verifying_key + 20 + 96 * points as u64 }
-    }
-}
 
 impl Store {
     /// Downloads those of the circuit's files that are missing or wrong, and says whether any was.

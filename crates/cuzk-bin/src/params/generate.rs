@@ -5,8 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cuzk_gpu::prepare::prepare;
-use cuzk_gpu::{Backend, setup};
+use cuzk_gpu::{Backend, prepare, setup};
 use cuzk_pce::filecoin::{CircuitId, Kind, ParamFile, Srs};
 use rand::rngs::OsRng;
 
@@ -39,7 +38,9 @@ impl Store {
     pub(crate) fn check_vacant(&self, names: &[ParamFile]) -> Result<()> {
         let dir = self.test_dir()?;
         names.iter().map(|file| dir.join(file.name)).try_for_each(|path| {
-            ensure!(!path.exists(), "{} exists, and keys are never overwritten", path.display());
+            // Generation itself reclaims the `.vk` of a key that a kill left unfinished.
+            let is_vacant = !path.exists() || path.with_extension("params.partial").exists();
+            ensure!(is_vacant, "{} exists, and keys are never overwritten", path.display());
             Ok(())
         })
     }
@@ -62,6 +63,7 @@ impl Store {
             seed: None,
             verifying_key: Some(&vk),
             prepared: prepared.then_some(&prepared_path),
+            baseline: None,
             progress: Some(&progress),
         };
         Ok(setup::generate(backend, &compiled, &self.path(circuit.params_file()), &options)?)
@@ -94,14 +96,11 @@ impl Store {
 
     /// Derives the circuit's prepared key, unless a sound one is there, and says whether it did.
     pub fn prepare(&self, circuit: CircuitId, backend: &dyn Backend) -> Result<bool> {
-        let (key, _) = self.open(circuit)?;
-        if key.is_prepared() {
-            return Ok(false);
-        }
+        let (key, _) = self.open_unprepared(circuit)?;
         self.create_prepared_dir()?;
         let progress = self.progress.callback(&format!("preparing {circuit}"));
-        prepare(backend, &key, &self.prepared_path(circuit), Some(&progress))?;
-        Ok(true)
+        let options = prepare::Options { progress: Some(&progress), ..Default::default() };
+        Ok(prepare::prepare_with(backend, &key, &self.prepared_path(circuit), &options)?)
     }
 
     fn create_prepared_dir(&self) -> Result<()> {

@@ -47,7 +47,6 @@ pub struct Admitted {
     pub key: VerifyingKey<Bls12>,
     /// Whether it is the one in Filecoin's manifest.
     pub official: bool,
-    bytes: Vec<u8>,
 }
 
 /// Finds, checks and opens parameter files.
@@ -133,29 +132,43 @@ impl Store {
 
     /// Reads the circuit's `.vk` and checks its digest.
     pub fn verifying_key(&self, circuit: CircuitId) -> Result<Admitted> {
-        let (path, _) = self.open_file(circuit.vk_file(), &circuit.to_string())?;
-        let bytes = files::read(&path)?;
-        let official = self.judge(circuit.vk_file(), &digest(bytes.as_slice())?)?;
-        let key = parse_verifying_key(&bytes)
-            .with_context(|| format!("{} is damaged or truncated", path.display()))?;
-        Ok(Admitted { key, official, bytes })
+        self.parse_vk(circuit, self.read_vk(circuit)?)
     }
 
     /// Checks what can be checked at once: the `.vk`, and that the `.params` starts with it.
     pub fn admit(&self, circuit: CircuitId) -> Result<Admitted> {
+        self.parse_vk(circuit, self.read_matching_vk(circuit)?)
+    }
+
+    fn parse_vk(&self, circuit: CircuitId, (bytes, official): (Vec<u8>, bool)) -> Result<Admitted> {
+        let path = self.path(circuit.vk_file());
+        let key = parse_verifying_key(&bytes)
+            .with_context(|| format!("{} is damaged or truncated", path.display()))?;
+        Ok(Admitted { key, official })
+    }
+
+    /// The bytes of the circuit's `.vk`, and whether they are Filecoin's.
+    fn read_vk(&self, circuit: CircuitId) -> Result<(Vec<u8>, bool)> {
+        let bytes = files::read(&self.open_file(circuit.vk_file(), &circuit.to_string())?.0)?;
+        let official = self.judge(circuit.vk_file(), &digest(bytes.as_slice())?)?;
+        Ok((bytes, official))
+    }
+
+    /// The same, after checking that the `.params` starts with them.
+    fn read_matching_vk(&self, circuit: CircuitId) -> Result<(Vec<u8>, bool)> {
         let (path, params) = self.open_file(circuit.params_file(), &circuit.to_string())?;
-        let admitted = self.verifying_key(circuit)?;
+        let (bytes, official) = self.read_vk(circuit)?;
         let mut head = Vec::new();
-        (params.take(admitted.bytes.len() as u64).read_to_end(&mut head))
+        (params.take(bytes.len() as u64).read_to_end(&mut head))
             .with_context(|| format!("cannot read {}", path.display()))?;
         let path = path.display();
-        ensure!(head.len() == admitted.bytes.len(), "{path} is truncated: {} bytes", head.len());
+        ensure!(head.len() == bytes.len(), "{path} is truncated: {} bytes", head.len());
         ensure!(
-            head == admitted.bytes,
+            head == bytes,
             "{path} does not start with the verifying key in its .vk: it is damaged, from another \
              setup, or not for this circuit"
         );
-        Ok(admitted)
+        Ok((bytes, official))
     }
 
     /// Whether `file` has the manifest's digest; an error if it has not and must. The file is
@@ -225,7 +238,8 @@ impl Store {
         circuit: CircuitId,
         prepared: Option<&Path>,
     ) -> Result<(Arc<ProvingKey>, bool)> {
-        let admitted = self.admit(circuit)?;
+        // Opening parses the verifying key, which for a WindowPoSt takes a core-second.
+        let (admitted, official) = self.read_matching_vk(circuit)?;
         let path = self.path(circuit.params_file());
         let key = match ProvingKey::open_with(&path, self.circuit(circuit)?, prepared) {
             // The cached file may be another circuit's, and then the key is not to blame.
@@ -234,12 +248,10 @@ impl Store {
             }
             opened => opened?,
         };
-        ensure!(
-            *key.verifying_key() == admitted.key,
-            "{} changed while it was read",
-            path.display()
-        );
-        Ok((Arc::new(key), admitted.official))
+        let mut opened = Vec::new();
+        key.verifying_key().write(&mut opened)?;
+        ensure!(opened == admitted, "{} changed while it was read", path.display());
+        Ok((Arc::new(key), official))
     }
 
     /// Admits and reads the SRS for aggregation.

@@ -1,9 +1,8 @@
-//! The scalars of the H query, from a witness. `docs/quotient.md` derives both forms.
+//! The quotient of the quadratic arithmetic program (QAP). `docs/quotient.md` derives both forms.
 
 use blstrs::Scalar;
 use cuzk_pce::{CompiledCircuit, Matrix, Packer, Throttle, Witness};
 use ff::Field;
-use rayon::prelude::*;
 
 use super::YieldPoint;
 use super::domain::Direction::{self, Forward, Inverse};
@@ -11,14 +10,34 @@ use super::domain::{Powers, reciprocal, reverse, root};
 use super::ntt::{from_reversed, to_reversed, update};
 use crate::Result;
 
-/// The shift u: A's column for the constant one, over the whole domain.
-pub fn constant_column(circuit: &CompiledCircuit, throttle: &Throttle) -> Result<Vec<Scalar>> {
-    let mut aux = Packer::default();
-    for at in (0..circuit.aux_len()).step_by(32) {
-        aux.push_bits(0, (circuit.aux_len() - at).min(32));
+/// Each matrix whose rows the sparse quotient shifts, with the other factor's matrix.
+pub fn shifted_matrices(baseline: Option<&Witness>) -> impl Iterator<Item = (Matrix, Matrix)> {
+    [(Matrix::A, Matrix::B)].into_iter().chain(baseline.map(|_| (Matrix::B, Matrix::A)))
+}
+
+/// Sets `values[row]` to `new(row, values[row], the row's shift)` over the whole domain.
+///
+/// The shift is u for A and v for B: the matrix times the baseline. With no baseline, u is A's
+/// column for the constant one, and v is zero.
+pub fn update_with_shift(
+    circuit: &CompiledCircuit,
+    matrix: Matrix,
+    baseline: Option<&Witness>,
+    values: &mut [Scalar],
+    new: impl Fn(usize, Scalar, Scalar) -> Scalar + Sync,
+) -> Result<()> {
+    let only_one = (baseline.is_none() && matrix == Matrix::A).then(|| {
+        let mut aux = Packer::default();
+        aux.push_zeros(circuit.aux_len());
+        Witness::new(aux, &vec![Scalar::ZERO; circuit.input_len() - 1])
+    });
+    let mut done = 0;
+    if let Some(assignment) = baseline.or(only_one.as_ref()) {
+        circuit.update_rows(matrix, assignment, &Throttle::default(), values, &new)?;
+        done = circuit.rows();
     }
-    let only_one = Witness::new(aux, &vec![Scalar::ZERO; circuit.input_len() - 1]);
-    Ok(circuit.evaluate(Matrix::A, &only_one, throttle)?)
+    update(&mut values[done..], |at, value| new(done + at, value, Scalar::ZERO));
+    Ok(())
 }
 
 /// Applies `D = NTT · diag(k) · iNTT` if `first` is the inverse direction, and otherwise `Dᵀ`.
@@ -58,14 +77,4 @@ pub fn usual(
     update(&mut a, |index, a| (c[index] - a * from_coset.get(reverse(index, len))) * scale);
     update(&mut b, |k, _| a[reverse(k, len)]);
     Ok(b)
-}
-
-/// `â∘Db + b∘Dâ`, in four transforms.
-pub fn sparse([mut a, b]: [Vec<Scalar>; 2], yield_point: YieldPoint) -> Result<Vec<Scalar>> {
-    let mut scalars: Vec<Scalar> = b.par_iter().copied().collect();
-    differentiate(&mut scalars, Inverse, yield_point)?;
-    update(&mut scalars, |row, db| a[row] * db);
-    differentiate(&mut a, Inverse, yield_point)?;
-    update(&mut scalars, |row, scalar| scalar + b[row] * a[row]);
-    Ok(scalars)
 }

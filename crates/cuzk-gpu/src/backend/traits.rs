@@ -65,7 +65,7 @@ pub trait Primitives {
 }
 
 /// The scalar multiplications that make and prepare keys. Each method defaults to the CPU.
-pub trait KeyWork {
+pub trait KeyWork: Primitives + Sync {
     /// Writes each scalar times the generator to `out`, encoded as in a key file.
     fn multiply_generator(&self, curve: Curve, scalars: &[Scalar], out: &mut [u8]) -> Result<()> {
         check_output(curve, scalars.len(), out.len())?;

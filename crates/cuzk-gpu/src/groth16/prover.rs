@@ -14,7 +14,6 @@ use bellperson::Circuit;
 use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 use cuzk_pce::{Throttle, Witness};
 use ff::Field;
-use group::Group;
 use rand::rngs::OsRng;
 use rand::{CryptoRng, RngCore};
 use rayon::prelude::*;
@@ -58,6 +57,7 @@ pub fn prove(
     let mut proofs = pending.finish(&Throttle::default())?;
     if let Err(error) = verify(key.verifier(), &proofs, &[group[0].inputs().skip(1).collect()]) {
         key.circuit().check(&group[0])?;
+        key.check_prepared()?;
         return Err(error);
     }
     Ok(proofs.remove(0))
@@ -137,11 +137,11 @@ impl Pending {
     pub fn finish_with(self, blindings: &[Blinding], throttle: &Throttle) -> Result<Vec<Proof>> {
         expect_size("blindings", self.sums.len(), blindings.len())?;
         let b_g1 = self.sum_late::<G1Affine>(Query::BG1, throttle)?;
-        let (vk, points) = (self.key.verifying_key(), self.key.input_points());
+        let (vk, points) = (self.key.verifying_key(), self.key.params());
         let proofs = (b_g1, self.b_g2(throttle)?, blindings).into_par_iter().enumerate();
         let blinded = proofs.map(|(index, (b_g1, b_g2, &Blinding { r, s }))| {
             let (a, b, c) = self.without_r(index, b_g2, s);
-            let b_g1 = msm(&points.b_g1, &self.b_inputs(index)) + b_g1 + vk.beta_g1;
+            let b_g1 = msm(&points.b_g1_inputs, &self.b_inputs(index)) + b_g1 + vk.beta_g1;
             let c = c + (b_g1 + vk.delta_g1 * s) * r;
             Proof { a: (a + vk.delta_g1 * r).into(), b: b.into(), c: c.into() }
         });
@@ -155,16 +155,21 @@ impl Pending {
         b_g2: G2Projective,
         s: Scalar,
     ) -> (G1Projective, G2Projective, G1Projective) {
-        let (vk, points) = (self.key.verifying_key(), self.key.input_points());
+        let (vk, points) = (self.key.verifying_key(), self.key.params());
         let (sums, inputs) = (&self.sums[index], &self.inputs[index]);
         let ((a, f), b) = rayon::join(
             || {
                 rayon::join(
-                    || msm(&points.a, inputs) + sums.a + vk.alpha_g1,
-                    || points.f.as_ref().map_or(G1Projective::identity(), |f| msm(f, inputs)),
+                    || msm(&points.a_inputs, inputs) + sums.a + vk.alpha_g1,
+                    || msm(self.key.f_inputs(), inputs),
                 )
             },
-            || msm(&points.b_g2, &self.b_inputs(index)) + b_g2 + vk.beta_g2 + vk.delta_g2 * s,
+            || {
+                msm(&points.b_g2_inputs, &self.b_inputs(index))
+                    + b_g2
+                    + vk.beta_g2
+                    + vk.delta_g2 * s
+            },
         );
         (a, b, sums.h + sums.l + f + a * s)
     }

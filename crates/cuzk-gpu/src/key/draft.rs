@@ -1,32 +1,33 @@
 //! Files that get their names only when they are whole.
 
-use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cuzk_pce::lockfile::{self, IfBusy};
 use tempfile::TempPath;
 
 use super::file::KeyFile;
-use crate::{Error, Result};
+use super::prepared::is_prepared_file;
+use crate::error::{Error, Result};
 
 /// Opens or creates the file named `path` plus `.suffix`, and locks it for this caller alone.
 pub(crate) fn lock_beside(path: &Path, suffix: &str) -> Result<KeyFile> {
     let path = path.with_added_extension(suffix);
-    let lock = || {
-        let file =
-            File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-        match file.try_lock() {
-            // The last holder may have renamed the file since it was opened.
-            Ok(()) => Ok((file.metadata()?.ino() == path.metadata()?.ino()).then_some(file)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(cause)) => Err(cause),
-        }
-    };
-    match lock() {
-        Ok(Some(file)) => Ok(KeyFile { file, path }),
-        Ok(None) => Err(Error::Busy { path }),
+    match lockfile::open(&path, IfBusy::Fail) {
+        Ok(file) => Ok(KeyFile::new(file, path)),
+        Err(cause) if cause.kind() == ErrorKind::WouldBlock => Err(Error::Busy { path }),
         Err(cause) => Err(Error::Io { path, cause }),
+    }
+}
+
+/// The prepared key at `path`, sound or not, which a new one may replace. Any other file there is
+/// an error.
+pub(crate) fn replaceable(path: &Path) -> Result<Option<KeyFile>> {
+    match KeyFile::open(path) {
+        Ok(file) if is_prepared_file(&file)? => Ok(Some(file)),
+        Ok(_) => Err(Error::Exists { path: path.into() }),
+        Err(Error::KeyMissing { .. }) => Ok(None),
+        Err(error) => Err(error),
     }
 }
 
@@ -42,24 +43,33 @@ pub(crate) struct Draft {
 impl Draft {
     /// Fails if `target` exists.
     pub fn of_new(target: &Path) -> Result<Self> {
+        Self::reclaiming(target, |_| Ok(()))
+    }
+
+    /// [`of_new`](Self::of_new), after showing `inspect` what an earlier attempt left.
+    pub fn reclaiming(target: &Path, inspect: impl FnOnce(&KeyFile) -> Result<()>) -> Result<Self> {
         if target.symlink_metadata().is_ok() {
             return Err(Error::Exists { path: target.into() });
         }
         let file = lock_beside(target, "partial")?;
         let name = TempPath::try_from_path(&file.path).map_err(|cause| file.error(cause))?;
-        file.file.set_len(0).map_err(|cause| file.error(cause))?;
-        Ok(Self { name, file, target: target.into() })
+        let draft = Self { name, file, target: target.into() };
+        inspect(&draft.file)?;
+        draft.file.set_len(0).map(|()| draft)
     }
 
     pub fn file(&self) -> &KeyFile {
         &self.file
     }
 
-    pub fn publish(self) -> Result<()> {
-        self.file.sync()?;
-        self.name.persist_noclobber(&self.target).map_err(|failure| match failure.error.kind() {
-            ErrorKind::AlreadyExists => Error::Exists { path: self.target },
-            _ => Error::Io { path: self.target, cause: failure.error },
-        })
+    /// Gives the file its name. The caller has synced it.
+    pub fn publish(self) -> Result<KeyFile> {
+        match self.name.persist_noclobber(&self.target).map_err(|failure| failure.error) {
+            Ok(()) => Ok(KeyFile::new(self.file.file, self.target)),
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+                Err(Error::Exists { path: self.target })
+            }
+            Err(cause) => Err(Error::Io { path: self.target, cause }),
+        }
     }
 }

@@ -5,9 +5,9 @@
 
 use cuzk_pce::CompiledCircuit;
 
-use super::Query;
 use super::file::{Extent, KeyFile};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::query::Query;
 
 /// α, β and δ in G1, and β, γ and δ in G2.
 pub(super) const FIXED_BYTES: u64 = 3 * 96 + 3 * 192;
@@ -57,9 +57,13 @@ impl Layout {
 
     /// The head of `file`, which is all that a `.vk` file holds.
     pub fn read_verifying_key(&self, file: &KeyFile) -> Result<Vec<u8>> {
-        let mut head = vec![0; (self.aux(Query::H).offset - COUNT_BYTES) as usize];
+        let mut head = vec![0; self.verifying_key_bytes() as usize];
         file.read(0, &mut head)?;
         Ok(head)
+    }
+
+    pub fn verifying_key_bytes(&self) -> u64 {
+        self.aux(Query::H).offset - COUNT_BYTES
     }
 
     pub fn file_bytes(&self) -> u64 {

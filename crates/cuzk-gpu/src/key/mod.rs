@@ -3,6 +3,7 @@
 pub(crate) mod draft;
 pub(crate) mod file;
 pub(crate) mod layout;
+pub(crate) mod params;
 pub(crate) mod prepared;
 pub(crate) mod verifying;
 
@@ -13,12 +14,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bellperson::groth16::{Parameters, VerifyingKey};
-use blstrs::{Bls12, G1Affine, G2Affine};
-use cuzk_pce::{Bitmap, CompiledCircuit};
+use blstrs::{Bls12, G1Affine, Scalar};
+use cuzk_pce::{Bitmap, CompiledCircuit, Matrix, Witness};
+use ff::Field;
 
 use self::file::{Extent, KeyFile};
 use self::layout::Layout;
-use self::prepared::{Digest, Prepared};
+use self::params::Params;
+use self::prepared::{Prepared, Shift};
 use self::verifying::Verifier;
 pub use self::verifying::parse_verifying_key;
 pub use crate::arith::Curve;
@@ -28,11 +31,6 @@ pub use crate::query::Query;
 use crate::{Error, Result};
 
 impl Query {
-    /// The group that its points are in.
-    pub const fn curve(self) -> Curve {
-        if matches!(self, Self::BG2) { Curve::G2 } else { Curve::G1 }
-    }
-
     /// The aux variables that a query other than H has points for.
     pub(crate) fn variables(self, circuit: &CompiledCircuit) -> Cow<'_, Bitmap> {
         match self {
@@ -69,24 +67,38 @@ pub fn prepared_path(path: impl AsRef<Path>) -> PathBuf {
     path.as_ref().with_extension("prepared")
 }
 
-/// The points of the inputs, which the host sums.
-pub(crate) struct InputPoints {
-    pub a: Vec<G1Affine>,
-    pub b_g1: Vec<G1Affine>,
-    pub b_g2: Vec<G2Affine>,
-    /// F's input part, in a prepared key.
-    pub f: Option<Vec<G1Affine>>,
+/// The sizes of a circuit's key files, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileSizes {
+    /// The `.params` file, without the transcript that a ceremony may append.
+    pub params: u64,
+    /// The `.vk` file.
+    pub verifying_key: u64,
+    /// The prepared key. A baseline adds a quarter of a byte a variable, and 32 for each wide value.
+    pub prepared: u64,
+    /// The most that the prepared key and its work file take together while it is made.
+    pub while_preparing: u64,
+}
+
+impl FileSizes {
+    /// Those of `circuit`.
+    pub fn of(circuit: &CompiledCircuit) -> Self {
+        let (layout, prepared) = (Layout::of(circuit), prepared::least_bytes(circuit));
+        let (rows, columns) = (circuit.domain_len(), circuit.column_len());
+        let more_points = 3 * rows.max(columns) - columns;
+        Self {
+            params: layout.file_bytes(),
+            verifying_key: layout.verifying_key_bytes(),
+            prepared,
+            while_preparing: prepared + (more_points * Curve::G1.point_bytes()) as u64 + 32,
+        }
+    }
 }
 
 /// A circuit with its key. The long queries stay in the open file, to be [`read`](Self::read).
 pub struct ProvingKey {
     id: u64,
-    circuit: Arc<CompiledCircuit>,
-    file: KeyFile,
-    layout: Layout,
-    verifying_key: VerifyingKey<Bls12>,
-    verifier: Verifier,
-    inputs: InputPoints,
+    params: Arc<Params>,
     prepared: Option<Prepared>,
     quotient: Quotient,
 }
@@ -107,10 +119,10 @@ impl ProvingKey {
     ) -> Result<Self> {
         let mut key = Self::from_file(KeyFile::open(path.as_ref())?, circuit)?;
         let Some(path) = prepared else { return Ok(key) };
-        match KeyFile::open(path).and_then(|file| Prepared::open(file, &key)) {
-            Ok((prepared, f)) => {
+        match KeyFile::open(path).and_then(|file| Prepared::open(file, &key.params)) {
+            Ok(prepared) => {
                 key.quotient = Quotient::Sparse(path.into());
-                (key.prepared, key.inputs.f) = (Some(prepared), Some(f));
+                key.prepared = Some(prepared);
             }
             Err(Error::KeyMissing { .. }) => {}
             Err(fault) => key.quotient = Quotient::Rejected(fault.to_string()),
@@ -132,34 +144,26 @@ impl ProvingKey {
             Ok(file)
         };
         let file = write().map_err(|cause| Error::Io { path: std::env::temp_dir(), cause })?;
-        Self::from_file(KeyFile { file, path: "(parameters in memory)".into() }, circuit)
+        Self::from_file(KeyFile::new(file, "(parameters in memory)".into()), circuit)
     }
 
     fn from_file(file: KeyFile, circuit: Arc<CompiledCircuit>) -> Result<Self> {
-        let layout = Layout::of(&circuit);
-        layout.check(&file)?;
-        let head = layout.read_verifying_key(&file)?;
-        // With δ the identity, r and s would not hide the witness.
-        let verifying_key = parse_verifying_key(&head)
-            .filter(|key| !key.delta_g1.is_zero() && !key.delta_g2.is_zero())
-            .ok_or_else(|| Error::BadVerifyingKey { path: file.path.clone() })?;
-        let inputs = InputPoints {
-            a: file.all_points(layout.inputs(Query::A))?,
-            b_g1: file.all_points(layout.inputs(Query::BG1))?,
-            b_g2: file.all_points(layout.inputs(Query::BG2))?,
-            f: None,
-        };
-        Ok(Self {
-            id: rand::random(),
-            verifier: Verifier::new(&verifying_key),
-            prepared: None,
-            quotient: Quotient::Unprepared,
-            circuit,
-            file,
-            layout,
-            verifying_key,
-            inputs,
-        })
+        let params = Params::open(file, circuit)?.into();
+        Ok(Self { id: rand::random(), params, prepared: None, quotient: Quotient::Unprepared })
+    }
+
+    /// The same key with the usual quotient, for when the prepared key has this `fault`. It reads
+    /// nothing, and has an [`id`](Self::id) of its own.
+    pub fn without_prepared(&self, fault: impl ToString) -> Self {
+        let (params, quotient) = (self.params.clone(), Quotient::Rejected(fault.to_string()));
+        Self { id: rand::random(), params, prepared: None, quotient }
+    }
+
+    /// Reads the prepared key again, and the H and L queries that it came from. Fails with
+    /// [`Error::BadPrepared`] if it is damaged, or was made from other points.
+    pub fn check_prepared(&self) -> Result<()> {
+        let Some(prepared) = &self.prepared else { return Ok(()) };
+        prepared.check_sections().and_then(|()| prepared.check_source(&self.params))
     }
 
     /// A random number that tells this opened key from every other.
@@ -169,22 +173,22 @@ impl ProvingKey {
 
     /// The circuit that the key is for.
     pub fn circuit(&self) -> &Arc<CompiledCircuit> {
-        &self.circuit
+        &self.params.circuit
     }
 
     /// The `.params` file.
     pub fn path(&self) -> &Path {
-        &self.file.path
+        &self.params.file.path
     }
 
     /// The verifying key at the head of the file.
     pub fn verifying_key(&self) -> &VerifyingKey<Bls12> {
-        &self.verifying_key
+        &self.params.verifying_key
     }
 
     /// The verifying key, ready for [`verify`](crate::groth16::verify).
     pub fn verifier(&self) -> &Verifier {
-        &self.verifier
+        &self.params.verifier
     }
 
     /// Whether H and L come from a prepared key, so that the quotient is the sparse one.
@@ -195,6 +199,27 @@ impl ProvingKey {
     /// Which quotient is used, and why.
     pub fn quotient(&self) -> &Quotient {
         &self.quotient
+    }
+
+    /// Estimates the share of the circuit's rows whose scalar in the quotient's MSM is not zero, for
+    /// a witness that fits the circuit. A sample of 1024 rows puts it within about 0.03.
+    pub(crate) fn quotient_density(&self, witness: &Witness) -> f64 {
+        const SAMPLES: usize = 1024;
+        let (Some(shift), circuit) = (self.shift(), self.circuit()) else { return 1.0 };
+        let value = |witness: &Witness, column| Scalar::from(witness.columns().get(column));
+        let shifted = |matrix, row| {
+            circuit.row_value(matrix, row, |column| match &shift.baseline {
+                Some(baseline) => value(witness, column) - value(baseline, column),
+                None if matrix == Matrix::A && column == circuit.aux_len() => Scalar::ZERO,
+                None => value(witness, column),
+            })
+        };
+        // Steps of the golden ratio fall in with no period of the circuit.
+        let rows = (0..SAMPLES as u32).map(|step| step.wrapping_mul(0x9e37_79b9) as usize);
+        let rows = rows.map(|fraction| (fraction * circuit.rows()) >> 32);
+        let has_term =
+            |&row: &usize| [Matrix::B, Matrix::A].iter().any(|&m| shifted(m, row) != Scalar::ZERO);
+        rows.filter(has_term).count() as f64 / SAMPLES as f64
     }
 
     /// The number of points in `query`.
@@ -209,9 +234,10 @@ impl ProvingKey {
 
     /// The host memory that this value holds, its circuit aside.
     pub fn host_bytes(&self) -> u64 {
-        // Each input has up to four points in G1 and one in G2.
-        let inputs = self.circuit.input_len();
-        (inputs * 6 * Curve::G1.point_bytes() + Verifier::bytes(inputs)) as u64
+        // Each input has up to three points in G1 and one in G2.
+        let inputs = self.circuit().input_len();
+        let prepared = self.prepared.as_ref().map_or(0, Prepared::host_bytes);
+        (inputs * 5 * Curve::G1.point_bytes() + Verifier::bytes(inputs) + prepared) as u64
     }
 
     /// Fills `out` with the file's bytes for a `range` of `query`: uncompressed, big-endian and
@@ -219,7 +245,7 @@ impl ProvingKey {
     pub fn read(&self, query: Query, range: Range<usize>, out: &mut [u8]) -> Result<()> {
         let (file, extent) = self.locate(query);
         let extent = extent.part(range)?;
-        expect_size("bytes for a run of points", extent.bytes() as usize, out.len())?;
+        expect_size("bytes for the points", extent.bytes() as usize, out.len())?;
         file.read(extent.offset, out)
     }
 
@@ -231,26 +257,32 @@ impl ProvingKey {
 
     /// The error for a damaged point in `query`.
     pub(crate) fn bad_point(&self, query: Query) -> Error {
-        Error::BadPoint { path: self.locate(query).0.path.clone(), query }
+        self.locate(query).0.bad_point(query)
     }
 
-    pub(crate) fn input_points(&self) -> &InputPoints {
-        &self.inputs
+    pub(crate) fn params(&self) -> &Params {
+        &self.params
     }
 
-    /// Where `query` is in the `.params` file, even if the key is prepared.
-    pub(crate) fn locate_ordinary(&self, query: Query) -> (&KeyFile, Extent) {
-        (&self.file, self.layout.aux(query))
+    /// How to shift the rows, if the key is prepared.
+    pub(crate) fn shift(&self) -> Option<&Shift> {
+        self.prepared.as_ref().map(|prepared| &prepared.shift)
     }
 
-    pub(crate) fn digest(&self) -> Result<Digest> {
-        let head = self.layout.read_verifying_key(&self.file)?;
-        Ok(Digest::new(&head, self.file.len()?, &self.circuit))
+    /// F's input part, if the key is prepared.
+    pub(crate) fn f_inputs(&self) -> &[G1Affine] {
+        self.prepared.as_ref().map_or(&[], |prepared| &prepared.f_inputs)
     }
 
     fn locate(&self, query: Query) -> (&KeyFile, Extent) {
-        let prepared = self.prepared.as_ref().and_then(|prepared| prepared.locate(query));
-        prepared.unwrap_or_else(|| self.locate_ordinary(query))
+        let usual = self.params.layout.aux(query);
+        match (&self.prepared, query) {
+            (Some(Prepared { file, sections: [lagrange, _], .. }), Query::H) => (file, *lagrange),
+            (Some(Prepared { file, sections: [_, sum], .. }), Query::L) => {
+                (file, Extent { len: usual.len, ..*sum })
+            }
+            _ => (&self.params.file, usual),
+        }
     }
 }
 
@@ -258,7 +290,7 @@ impl std::fmt::Debug for ProvingKey {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("ProvingKey")
             .field("path", &self.path())
-            .field("circuit", &self.circuit)
+            .field("circuit", self.circuit())
             .field("quotient", &self.quotient)
             .finish()
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cuzk_pce::{CompiledCircuit, Witness};
+use cuzk_pce::{CompiledCircuit, Packer, Scalar, Witness};
 use tempfile::TempDir;
 
 use super::{Outcome, RandomCircuit};
@@ -31,10 +31,19 @@ impl Fixture {
 
     /// Makes the keys on `backend`.
     pub fn on(backend: &dyn Backend, source: RandomCircuit) -> Outcome<Self> {
+        Self::with_baseline(backend, source, None)
+    }
+
+    /// Makes the keys on `backend`, with this baseline in the prepared key.
+    pub fn with_baseline(
+        backend: &dyn Backend,
+        source: RandomCircuit,
+        baseline: Option<&Witness>,
+    ) -> Outcome<Self> {
         let (directory, circuit) = (tempfile::tempdir()?, Arc::new(source.compile()?));
         let params = directory.path().join("test.params");
         let (seed, prepared) = (Some(source.wiring_seed), prepared_path(&params));
-        let options = Options { seed, prepared: Some(&prepared), ..Options::default() };
+        let options = Options { seed, prepared: Some(&prepared), baseline, ..Options::default() };
         generate(backend, &circuit, &params, &options)?;
         Ok(Self { source, circuit, params, _directory: directory })
     }
@@ -56,4 +65,16 @@ impl Fixture {
     pub fn witnesses(&self, count: usize) -> Outcome<Vec<Arc<Witness>>> {
         (0..count).map(|seed| Ok(Arc::new(Witness::synthesize(self.assigned(seed))?))).collect()
     }
+}
+
+/// A baseline that has the middle third of the aux values of `source`, and its first public input.
+pub(crate) fn baseline_of(source: RandomCircuit) -> Outcome<Witness> {
+    let (whole, mut aux) = (Witness::synthesize(source)?, Packer::default());
+    let third = whole.aux_len() / 3;
+    aux.push_zeros(third);
+    whole.columns().iter().skip(third).take(third).for_each(|value| aux.push(value));
+    aux.push_zeros(whole.aux_len() - 2 * third);
+    let mut inputs: Vec<_> = whole.inputs().skip(1).collect();
+    inputs.iter_mut().skip(1).for_each(|input| *input = Scalar::from(0));
+    Ok(Witness::new(aux, &inputs))
 }

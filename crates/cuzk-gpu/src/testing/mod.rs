@@ -15,6 +15,7 @@ mod proofs;
 pub use cuzk_pce::testing::{RandomCircuit, Values};
 
 pub use self::fixture::Fixture;
+pub(crate) use self::fixture::baseline_of;
 pub use self::proofs::prepared_key_matches_trapdoor;
 use crate::Backend;
 

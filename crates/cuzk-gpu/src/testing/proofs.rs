@@ -11,12 +11,31 @@ use ff::Field;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::{Case, Fixture, Outcome, RandomCircuit, Values, ensure, ensure_equal};
+use super::{Case, Fixture, Outcome, RandomCircuit, Values, baseline_of, ensure, ensure_equal};
 use crate::backend::{Gate, Keep, MAX_GROUP, OpenGate, Pause, TraceEvent, Tuning};
 use crate::cpu::Cpu;
 use crate::groth16::{Blinding, Proof, start, verify};
 use crate::key::{Query, prepared_path};
-use crate::{Backend, Error, ProvingKey, Result};
+use crate::{Backend, Error, ProvingKey, Result, prepare};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Prepared {
+    No,
+    Yes,
+    WithBaseline,
+}
+
+const QUOTIENTS: [(&str, Prepared); 3] =
+    [("usual", Prepared::No), ("prepared", Prepared::Yes), ("baseline", Prepared::WithBaseline)];
+
+impl Prepared {
+    fn fixture(self, source: RandomCircuit) -> Outcome<(Fixture, Arc<ProvingKey>)> {
+        let baseline = (self == Self::WithBaseline).then(|| baseline_of(source)).transpose()?;
+        let fixture = Fixture::with_baseline(&Cpu::new(), source, baseline.as_ref())?;
+        let key = fixture.key(self != Self::No)?;
+        Ok((fixture, key))
+    }
+}
 
 pub(super) fn cases(size: usize) -> Vec<Case> {
     let (new, small) = (RandomCircuit::new, (size / 4).max(16));
@@ -50,13 +69,14 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
     ];
     let mut cases = Vec::new();
     for (name, circuit, count) in circuits {
-        for (quotient, prepared) in [("usual", false), ("prepared", true)] {
+        // A baseline changes the rows' values alone, not how a group is summed.
+        for (quotient, prepared) in QUOTIENTS.into_iter().take(2) {
             cases.push(Case::new(format!("proof/{quotient}/{name}"), move |backend| {
                 proofs(backend, circuit, count, prepared, &Tuning::default())
             }));
         }
     }
-    for (quotient, prepared) in [("usual", false), ("prepared", true)] {
+    for (quotient, prepared) in QUOTIENTS.into_iter().take(2) {
         let check = move |backend: &dyn Backend| unsatisfied(backend, mixed, prepared);
         cases.push(Case::new(format!("unsatisfied/{quotient}"), check));
     }
@@ -66,7 +86,7 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
         ("eager-sync", Tuning { deferred_sync: false, ..Tuning::default() }),
     ];
     for (name, tuning) in tunings {
-        let check = move |backend: &dyn Backend| proofs(backend, mixed, 2, false, &tuning);
+        let check = move |backend: &dyn Backend| proofs(backend, mixed, 2, Prepared::No, &tuning);
         cases.push(Case::new(format!("proof/tuning/{name}"), check));
     }
     for query in Query::SUMMED {
@@ -77,7 +97,7 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
         Case::new("load-and-evict", move |backend| load_and_evict(backend, mixed)),
         Case::new("setup", move |backend| setup(backend, mixed)),
         Case::new("prepare/one-row", |backend| prepared_key_matches_trapdoor(backend, 1)),
-        Case::new("prepare/odd-grid", |backend| prepared_key_matches_trapdoor(backend, 7)),
+        Case::new("prepare/odd-grid", |backend| prepared_key_matches_trapdoor(backend, 6)),
         Case::new("prepare/largest", move |backend| {
             prepared_key_matches_trapdoor(backend, small - 1)
         }),
@@ -86,12 +106,14 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
 }
 
 /// Checks that [`prepare`](crate::prepare::prepare) on `backend` writes the same file as the
-/// trapdoor's short cut, for a random circuit with this many rows.
+/// trapdoor's short cut, for a random circuit with this many rows. If they are odd, it has a baseline.
 pub fn prepared_key_matches_trapdoor(backend: &dyn Backend, rows: usize) -> Outcome {
     let source = RandomCircuit { blocks: 7, ..RandomCircuit::new(rows, Values::Mixed) };
-    let fixture = Fixture::on(backend, source)?;
+    let baseline = (rows % 2 == 1).then(|| baseline_of(source)).transpose()?;
+    let fixture = Fixture::with_baseline(backend, source, baseline.as_ref())?;
+    let options = prepare::Options { baseline: baseline.as_ref(), ..Default::default() };
     let long_way = fixture.params.with_extension("long");
-    crate::prepare::prepare(backend, &*fixture.key(false)?, &long_way, None)?;
+    prepare::prepare_with(backend, &*fixture.key(false)?, &long_way, &options)?;
     let short_cut = fs::read(prepared_path(&fixture.params))?;
     ensure_equal("bytes of the prepared key", &fs::read(long_way)?, &short_cut)
 }
@@ -105,11 +127,11 @@ fn proofs(
     backend: &dyn Backend,
     source: RandomCircuit,
     count: usize,
-    prepared: bool,
+    prepared: Prepared,
     tuning: &Tuning,
 ) -> Outcome {
-    let fixture = Fixture::new(source)?;
-    let (key, witnesses) = (fixture.key(prepared)?, fixture.witnesses(count)?);
+    let (fixture, key) = prepared.fixture(source)?;
+    let witnesses = fixture.witnesses(count)?;
     let mut rng = ChaCha8Rng::seed_from_u64(source.wiring_seed);
     let mut draw = || Blinding { r: Scalar::random(&mut rng), s: Scalar::random(&mut rng) };
     let blindings: Vec<_> = (0..count).map(|_| draw()).collect();
@@ -149,9 +171,8 @@ fn proofs(
 }
 
 /// Each step of a quotient is the CPU's, so the sums agree even if the rows do not hold.
-fn unsatisfied(backend: &dyn Backend, source: RandomCircuit, prepared: bool) -> Outcome {
-    let fixture = Fixture::new(source)?;
-    let (key, mut aux) = (fixture.key(prepared)?, Packer::default());
+fn unsatisfied(backend: &dyn Backend, source: RandomCircuit, prepared: Prepared) -> Outcome {
+    let ((_fixture, key), mut aux) = (prepared.fixture(source)?, Packer::default());
     (0..key.circuit().aux_len()).for_each(|variable| aux.push(Scalar::from(variable as u64 % 5)));
     let group = [Witness::new(aux, &vec![-Scalar::ONE; key.circuit().input_len() - 1]).into()];
     let sums =
@@ -188,7 +209,7 @@ fn damaged_key(backend: &dyn Backend, query: Query) -> Outcome {
     let (sound, witnesses) = (fs::read(&fixture.params)?, fixture.witnesses(1)?);
     let key = fixture.key(false)?;
     let mut damaged = sound.clone();
-    damaged[key.locate_ordinary(query).1.end() as usize - 1] ^= 1;
+    damaged[key.params().layout.aux(query).end() as usize - 1] ^= 1;
     fs::write(&fixture.params, damaged)?;
     let mut gate = StrictGate::new(usize::MAX);
     let result = prove_and_verify(backend, &key, &witnesses, &mut gate);

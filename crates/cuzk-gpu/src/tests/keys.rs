@@ -12,7 +12,7 @@ use super::{fixture, names_beside, outside_the_group};
 use crate::cpu::Cpu;
 use crate::groth16::setup::trapdoor::Trapdoor;
 use crate::key::draft::lock_beside;
-use crate::key::{Query, Quotient, parse_verifying_key, prepared_path};
+use crate::key::{FileSizes, Query, Quotient, parse_verifying_key, prepared_path};
 use crate::setup::{Options, generate};
 use crate::testing::{Fixture, RandomCircuit, Values};
 use crate::{Error, ProvingKey, groth16};
@@ -48,6 +48,7 @@ fn setup_writes_whole_files_reports_progress_and_overwrites_nothing() {
         seed: None,
         verifying_key: Some(&vk),
         prepared: Some(&prepared),
+        baseline: None,
         progress: Some(&listen),
     };
     generate(&Cpu::new(), &fixture.circuit, &params, &options).unwrap();
@@ -60,6 +61,9 @@ fn setup_writes_whole_files_reports_progress_and_overwrites_nothing() {
     key.verifying_key().write(&mut head).unwrap();
     assert!(key.is_prepared() && fs::read(&vk).unwrap() == head);
     assert!(bytes.len() == seeded.len() && bytes != seeded);
+    let sizes = FileSizes::of(&fixture.circuit);
+    let found = [&params, &vk, &prepared].map(|path| path.metadata().unwrap().len());
+    assert_eq!(found, [sizes.params, sizes.verifying_key, sizes.prepared]);
 
     let names = names_beside(&params);
     for (target, existing) in [(&params, &params), (&other, &vk)] {
@@ -71,6 +75,55 @@ fn setup_writes_whole_files_reports_progress_and_overwrites_nothing() {
     let _writer = lock_beside(&other, "partial").unwrap();
     let result = generate(&Cpu::new(), &fixture.circuit, &other, &Options::default());
     assert!(matches!(result, Err(Error::Busy { .. })));
+}
+
+#[test]
+fn setup_finishes_after_a_kill_between_its_renames() {
+    let fixture = fixture(30);
+    let [params, vk, prepared] =
+        ["params", "vk", "prepared"].map(|e| fixture.params.with_extension(e));
+    let options =
+        Options { verifying_key: Some(&vk), prepared: Some(&prepared), ..Options::default() };
+    fs::remove_file(&params).unwrap();
+    for unnamed in [&[][..], &[&params], &[&params, &vk], &[&params, &vk, &prepared]] {
+        unnamed
+            .iter()
+            .for_each(|path| fs::rename(path, path.with_added_extension("partial")).unwrap());
+        generate(&Cpu::new(), &fixture.circuit, &params, &options).unwrap();
+        assert_eq!(names_beside(&params), ["test.params", "test.prepared", "test.vk"]);
+        assert!(fs::read(&params).unwrap().starts_with(&fs::read(&vk).unwrap()));
+        groth16::prove(&Cpu::new(), &fixture.key(true).unwrap(), fixture.source).unwrap();
+    }
+}
+
+#[test]
+fn damage_after_opening_is_blamed_on_the_file_that_has_it() {
+    let fixture = fixture(30);
+    let (key, prepared) = (fixture.key(true).unwrap(), prepared_path(&fixture.params));
+    let prove = |key: &Arc<_>| groth16::prove(&Cpu::new(), key, fixture.source);
+    let sound = fs::read(&prepared).unwrap();
+    let lagrange = sound.len() - 32 - 96 * (fixture.circuit.column_len() + 32);
+    let (mut flipped, mut swapped) = (sound.clone(), sound.clone());
+    flipped[lagrange + 5] ^= 1;
+    swapped[lagrange..][..20 * 96].rotate_left(96);
+    for (bytes, fault) in
+        [(&sound[..500], "truncated"), (&flipped, "curve"), (&swapped, "checksum")]
+    {
+        fs::write(&prepared, bytes).unwrap();
+        let error = prove(&key).unwrap_err();
+        assert!(
+            matches!(&error, Error::BadPrepared { reason, .. } if reason.contains(fault)),
+            "{error}"
+        );
+        let usual = Arc::new(key.without_prepared(&error));
+        assert!(
+            usual.quotient() == &Quotient::Rejected(error.to_string()) && usual.id() != key.id()
+        );
+        prove(&usual).unwrap();
+    }
+    fs::write(&prepared, sound).unwrap();
+    fs::File::options().write(true).open(&fixture.params).unwrap().set_len(2000).unwrap();
+    assert!(matches!(prove(&key), Err(Error::KeyTruncated { found: 2000, .. })));
 }
 
 #[test]
@@ -196,6 +249,9 @@ fn an_unsound_prepared_key_is_passed_over_with_the_reason() {
         (flipped(8), "another version"),
         (fs::read(prepared_path(&other.params)).unwrap(), "another key"),
         (sound[..sound.len() - 1].to_vec(), "wrong length"),
+        (flipped(50), "checksum"),
+        (flipped(60), "wrong length"),
+        (flipped(67), "wrong length"),
         (flipped(100), "checksum"),
         (flipped(sound.len() - 100), "checksum"),
     ];

@@ -8,6 +8,7 @@ mod release;
 
 use blstrs::G1Affine;
 
+use crate::key::{ProvingKey, Query};
 use crate::testing::{Fixture, RandomCircuit, Values};
 
 fn fixture(rows: usize) -> Fixture {
@@ -21,6 +22,13 @@ fn names_beside(path: &std::path::Path) -> Vec<String> {
         entries.map(|e| e.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
+}
+
+/// Swaps the first two points of `query` in the `.params` file at `path`, which is laid out as `key`.
+fn swap_points(path: &std::path::Path, key: &ProvingKey, query: Query) {
+    let mut bytes = std::fs::read(path).unwrap();
+    bytes[key.params().layout.aux(query).offset as usize..][..2 * 96].rotate_left(96);
+    std::fs::write(path, bytes).unwrap();
 }
 
 /// The point of the curve with x = 4, which is not in the prime-order group.

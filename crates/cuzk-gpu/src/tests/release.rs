@@ -14,7 +14,7 @@ use cuzk_pce::{CompiledCircuit, Throttle, Witness};
 use crate::backend::{OpenGate, Tuning};
 use crate::cpu::Cpu;
 use crate::groth16::{Blinding, prove, start};
-use crate::key::Quotient;
+use crate::key::{Query, Quotient};
 use crate::{ProvingKey, prepare};
 
 /// Knowledge of a four-bit number, and of a wide factor, whose product is the public input.
@@ -77,10 +77,17 @@ fn the_releases_files_give_bellpersons_proofs_with_the_sparse_quotient() {
 }
 
 #[test]
-fn the_releases_prepared_key_is_not_made_again() {
+fn the_releases_prepared_key_is_kept_unless_the_key_has_other_points() {
     let directory = tempfile::tempdir().unwrap();
     let copy = directory.path().join("tiny.prepared");
     std::fs::copy(file("prepared"), &copy).unwrap();
     prepare::prepare(&Cpu::new(), &open(), &copy, None).unwrap();
-    assert!(std::fs::read(copy).unwrap() == std::fs::read(file("prepared")).unwrap());
+    assert!(std::fs::read(&copy).unwrap() == std::fs::read(file("prepared")).unwrap());
+
+    let other = directory.path().join("tiny.params");
+    std::fs::copy(file("params"), &other).unwrap();
+    super::swap_points(&other, &open(), Query::L);
+    let key = ProvingKey::open(&other, open().circuit().clone()).unwrap();
+    assert!(key.is_prepared(), "format 1 cannot tell");
+    assert!(prepare::prepare_with(&Cpu::new(), &key, &copy, &Default::default()).unwrap());
 }

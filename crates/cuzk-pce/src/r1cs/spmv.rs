@@ -60,22 +60,45 @@ impl CompiledCircuit {
         Ok(())
     }
 
-    /// Adds `matrix` times a vector to `by_row`. `by_column` gives that vector's values, so it need
-    /// not be held.
-    ///
-    /// # Panics
-    /// If `by_row` is shorter than the rows.
-    pub fn add_product(
+    /// [`update_rows`](Self::update_rows) for an assignment that is a function of the column, and so
+    /// need not be held.
+    pub fn update_rows_with(
         &self,
         matrix: Matrix,
         by_column: impl Fn(usize) -> Scalar + Sync,
-        by_row: &mut [Scalar],
+        values: &mut [Scalar],
+        new: impl Fn(usize, Scalar, Scalar) -> Scalar + Sync,
     ) {
-        self.for_each_row(by_row, &Throttle::default(), |block, row, sum| {
-            for term in self.template(block).matrix(matrix).row(row) {
-                self.add_term(sum, term.coefficient, &by_column(self.column(block, term.slot)));
-            }
+        self.for_each_row(values, &Throttle::default(), |block, row, value| {
+            let sum = self.dot(matrix, block, row, &by_column);
+            *value = new(block.first_row as usize + row, *value, sum);
         });
+    }
+
+    /// The value of one row of `matrix`, for an assignment that is a function of the column. It is
+    /// zero in the rows that pad the domain.
+    pub fn row_value(
+        &self,
+        matrix: Matrix,
+        row: usize,
+        by_column: impl Fn(usize) -> Scalar,
+    ) -> Scalar {
+        let piece = self.pieces(row..row + 1).next();
+        piece.map_or(Scalar::ZERO, |(block, rows)| self.dot(matrix, block, rows.start, by_column))
+    }
+
+    fn dot(
+        &self,
+        matrix: Matrix,
+        block: &Block,
+        row: usize,
+        by_column: impl Fn(usize) -> Scalar,
+    ) -> Scalar {
+        let mut sum = Scalar::ZERO;
+        for term in self.template(block).matrix(matrix).row(row) {
+            self.add_term(&mut sum, term.coefficient, &by_column(self.column(block, term.slot)));
+        }
+        sum
     }
 
     /// Visits each row's value in parallel, with its block and its number in that block.

@@ -130,8 +130,12 @@ fn products_equal_the_plain_ones() {
             expected.resize(circuit.domain_len(), Scalar::ZERO);
             assert!(circuit.evaluate(matrix, &witness, &Throttle::default()).unwrap() == expected);
             let mut found = crate::zeros(circuit.domain_len());
-            circuit.add_product(matrix, |column| witness.columns().get(column).into(), &mut found);
+            let by_column = |column| witness.columns().get(column).into();
+            circuit.update_rows_with(matrix, by_column, &mut found, |_, _, value| value);
             assert!(found == expected);
+            let one_by_one =
+                (0..expected.len()).map(|row| circuit.row_value(matrix, row, by_column));
+            assert!(one_by_one.eq(expected));
 
             let mut expected = vec![Scalar::ONE; witness.columns().len()];
             let mut found = expected.clone();

@@ -14,7 +14,7 @@ use self::cache::{Cache, Points};
 use self::guard::GateGuard;
 pub(crate) use self::query::Bases;
 use self::query::slice_len;
-use self::rows::Rows;
+pub(crate) use self::rows::Rows;
 use super::{
     Backend, BackendKind, DeviceInfo, Footprint, Gate, Keep, KeyWork, Primitives, Proving,
     Residency, Sums, Tuning, check_domain, check_group, check_pairs,

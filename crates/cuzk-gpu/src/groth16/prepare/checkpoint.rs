@@ -1,54 +1,83 @@
-//! The results that preparation keeps on disk.
+//! The files of an unfinished preparation.
+//!
+//! `OUT.partial` becomes the prepared key. `OUT.work` holds the number of steps done, and room for
+//! two more vectors of points. No step writes what it reads, so a killed one can be repeated.
 
-use blstrs::G1Affine;
-use rayon::prelude::*;
+use std::fs;
+use std::path::Path;
 
-use crate::Result;
-use crate::arith::point::Point;
-use crate::key::file::KeyFile;
-use crate::key::prepared::{Digest, LEAF_POINTS, Section};
-use crate::threads::on_threads;
+use cuzk_pce::CompiledCircuit;
+use xxhash_rust::xxh3::xxh3_128;
 
-/// The points in one write.
-const BATCH: usize = 16 * LEAF_POINTS;
-/// The writes in flight.
-const THREADS: usize = 4;
+use super::points::Vector;
+use crate::error::Result;
+use crate::key::draft::lock_beside;
+use crate::key::file::{Extent, Holds, KeyFile};
+use crate::key::prepared::Header;
 
-/// A section at its place in a file.
-#[derive(Clone, Copy)]
-pub(super) struct Checkpoint<'a> {
-    pub file: &'a KeyFile,
-    pub section: Section,
-    pub digest: Digest,
+/// The hash of the prepared key's header, and the number of steps done.
+const RECORD_BYTES: usize = 16 + 1;
+
+pub(super) struct Checkpoint {
+    pub partial: KeyFile,
+    work: KeyFile,
 }
 
-impl Checkpoint<'_> {
-    pub fn exists(&self) -> Result<bool> {
-        self.section.is_in(self.file)
+impl Checkpoint {
+    pub fn lock(out: &Path) -> Result<Self> {
+        let lock = |suffix| lock_beside(out, suffix).map(|file| file.holding(Holds::Prepared));
+        Ok(Self { partial: lock("partial")?, work: lock("work")? })
     }
 
-    pub fn load(&self) -> Result<Vec<G1Affine>> {
-        self.file.all_points(self.section.extent)
+    /// Λ and `L + F` in their final places, then the two scratch vectors. Each but the first has
+    /// room for a point in every row, or in every column.
+    pub fn vectors(&self, header: &Header, circuit: &CompiledCircuit) -> [Vector<'_>; 4] {
+        let [lagrange, sum] = header.sections(circuit);
+        let sum = Extent { len: lagrange.len.max(sum.len), ..sum };
+        let first = Extent { offset: RECORD_BYTES as u64, ..sum };
+        let second = Extent { offset: first.end(), ..first };
+        [(&self.partial, lagrange), (&self.partial, sum), (&self.work, first), (&self.work, second)]
+            .map(|(file, extent)| Vector { file, extent })
     }
 
-    pub fn save(&self, points: &[G1Affine]) -> Result<()> {
-        self.digest.write_header(self.file)?;
-        let mut leaves = vec![0; points.len().div_ceil(LEAF_POINTS)];
-        let batches = points.chunks(BATCH).zip(leaves.chunks_mut(BATCH / LEAF_POINTS)).enumerate();
-        on_threads(THREADS, batches, |bytes: &mut Vec<u8>, (batch, (points, leaves))| {
-            bytes.resize(size_of_val(points), 0);
-            let slots = bytes.par_chunks_mut(size_of::<G1Affine>());
-            slots.zip(points).for_each(|(slot, point)| point.encode(slot));
-            leaves.copy_from_slice(&Section::hash_leaves(bytes));
-            let start = batch * BATCH;
-            self.file.write(self.section.extent.part(start..start + points.len())?.offset, bytes)
-        })?;
-        self.section.seal(self.file, &leaves)?;
-        self.file.sync()
+    /// The steps that earlier calls finished for this very header.
+    pub fn steps_done(&self, header: &Header) -> u8 {
+        let mut found = vec![0; header.bytes().len()];
+        match (self.partial.read(0, &mut found), self.work.read_array::<RECORD_BYTES>(0)) {
+            (Ok(()), Ok([hash @ .., steps])) if found == header.bytes() && hash == tag(header) => {
+                steps
+            }
+            _ => 0,
+        }
     }
 
-    /// Frees the file's space, for a checkpoint that has the file to itself.
-    pub fn discard(&self) -> Result<()> {
-        self.file.file.set_len(0).map_err(|cause| self.file.error(cause))
+    /// Empties both files, for a fresh start.
+    pub fn restart(&self, header: &Header) -> Result<()> {
+        self.work.set_len(0)?;
+        self.work.sync()?;
+        self.partial.set_len(0)?;
+        self.partial.write(0, header.bytes())
     }
+
+    /// Notes that `steps` steps are done, once their results are on the disk.
+    pub fn record(&self, header: &Header, steps: u8) -> Result<()> {
+        self.partial.sync()?;
+        self.work.sync()?;
+        self.work.write(0, &[&tag(header)[..], &[steps]].concat())?;
+        self.work.sync()
+    }
+
+    pub fn publish(self, out: &Path) -> Result<()> {
+        self.partial.sync()?;
+        fs::rename(&self.partial.path, out).map_err(|cause| self.partial.error(cause))?;
+        self.work.remove()
+    }
+
+    pub fn discard(self) -> Result<()> {
+        self.partial.remove().and(self.work.remove())
+    }
+}
+
+fn tag(header: &Header) -> [u8; 16] {
+    xxh3_128(header.bytes()).to_le_bytes()
 }

@@ -1,228 +1,205 @@
 //! Derives the bases of the sparse quotient from an ordinary key, with no trapdoor.
 //!
-//! `docs/quotient.md` has the mathematics. There are four stages, each with one transform over the
-//! curve, and each saves its result while the next one runs:
+//! `docs/quotient.md` has the mathematics. With `Dᵀ = iNTT·K·NTT`, the result is
 //!
-//! 1. `Λ = iNTT(H) / n`
-//! 2. `Y = NTT(u∘Λ)`
-//! 3. `W = L + Bᵀ·(Du∘Λ + iNTT(k·Y))`
-//! 4. `L + F = W − Cᵀ·iNTT(k·H) / n`
+//! ```text
+//! Λ = iNTT(H) / n
+//! L + F = L − Cᵀ·iNTT(K·H) / n + Bᵀ·Dᵀ(u∘Λ) + Aᵀ·Dᵀ(v∘Λ)
+//! ```
+//!
+//! That is four transforms over points, and two more for a baseline, without which v is zero.
 
+mod check;
 mod checkpoint;
-mod vectors;
+mod fold;
+mod points;
+mod transform;
 
 use std::path::Path;
-use std::sync::Arc;
-use std::thread::{self, Scope, ScopedJoinHandle};
 
 use blstrs::{G1Affine, Scalar};
-use cuzk_pce::{Matrix, Throttle};
+use cuzk_pce::{CompiledCircuit, Matrix, Witness, zeros};
 use ff::Field;
-use rayon::prelude::*;
 
+use self::check::check;
 use self::checkpoint::Checkpoint;
-use self::vectors::{Vectors, add};
+use self::fold::{add_transposed, columns_at_once};
+use self::points::{THREADS, Vector, Worker};
+use self::transform::{Coefficients, Grid};
 use crate::arith::domain::reciprocal;
-use crate::arith::point::identities;
-use crate::arith::quotient::{constant_column, differentiate};
-use crate::backend::Direction::{Forward, Inverse};
-use crate::key::Query;
-use crate::key::draft::lock_beside;
-use crate::key::file::KeyFile;
-use crate::key::prepared::{Content, Prepared, Section, is_prepared_file};
-use crate::progress::Meter;
-use crate::threads::{both, join};
-use crate::{Backend, Error, OnProgress, ProvingKey, Result};
+use crate::arith::quotient::{shifted_matrices, update_with_shift};
+use crate::backend::KeyWork;
+use crate::error::{Error, Result};
+use crate::key::draft::replaceable;
+use crate::key::params::Params;
+use crate::key::prepared::{Header, Prepared};
+use crate::key::{ProvingKey, Query};
+use crate::progress::{Meter, OnProgress};
 
-type Points = Vec<G1Affine>;
+/// How [`prepare_with`] works.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    /// An assignment that many witnesses agree with in part, and that is zero elsewhere. It need not
+    /// satisfy the circuit. Rows in which a witness agrees with it drop out of the quotient's MSM.
+    /// It is stored in the prepared key, so it must hold no secret.
+    pub baseline: Option<&'a Witness>,
+    /// Hears how far the work has come.
+    pub progress: OnProgress<'a>,
+    /// Called between batches, from any thread. It may block to pause the work, or fail to stop it.
+    pub pause: Option<&'a (dyn Fn() -> Result<()> + Sync)>,
+}
 
-/// Writes the prepared key of `key` to `out`, unless a sound one is there already.
-///
-/// A stale or damaged prepared key at `out` is replaced; any other file there is an error. The
-/// work resumes from `OUT.partial`, `OUT.spectrum` and `OUT.half` if an earlier call left them.
-/// For each row of the domain it takes at most 288 bytes beside `out` and about 350 in memory.
-/// Open the key again to use the result.
+/// Writes the prepared key of `key` to `out`: [`prepare_with`] with no baseline.
 pub fn prepare(
-    backend: &dyn Backend,
+    device: &dyn KeyWork,
     key: &ProvingKey,
     out: &Path,
     progress: OnProgress,
 ) -> Result<()> {
-    match KeyFile::open(out) {
-        Ok(file) if !is_prepared_file(&file)? => return Err(Error::Exists { path: out.into() }),
-        Ok(file) => {
-            if Prepared::open(file, key).is_ok() {
-                return Ok(());
+    prepare_with(device, key, out, &Options { progress, ..Options::default() }).map(drop)
+}
+
+/// Writes the prepared key of `key` to `out`, unless a sound one is there, and says whether it did.
+/// Open the key again to use the result.
+///
+/// A stale or damaged prepared key at `out` is replaced; any other file there is an error. After a
+/// kill or a failure, the next call resumes from `OUT.partial` and `OUT.work`. The result is checked
+/// against the usual quotient before it gets its name.
+///
+/// [`memory_bytes`] and [`FileSizes`](crate::key::FileSizes) say what it takes.
+pub fn prepare_with(
+    device: &dyn KeyWork,
+    key: &ProvingKey,
+    out: &Path,
+    options: &Options,
+) -> Result<bool> {
+    let (params, circuit) = (key.params(), key.circuit());
+    let (len, terms) = (circuit.domain_len(), shifted_matrices(options.baseline).count());
+    // The passes, the products with a matrix, and the check.
+    let total = (4 + 3 * terms) * len + (1 + terms) * circuit.column_len() + len;
+    let worker = Worker {
+        device,
+        meter: Meter::new(options.progress, total as u64),
+        pause: options.pause.unwrap_or(&|| Ok(())),
+        batch: batch_len(circuit),
+    };
+    if let Some(file) = replaceable(out)? {
+        match Prepared::open(file, params).and_then(|found| check_found(&worker, params, &found)) {
+            Err(Error::BadPrepared { .. }) => {}
+            Err(error) => return Err(error),
+            Ok(()) => {
+                // A kill just after the rename leaves the work file. The directory may be read-only.
+                Checkpoint::lock(out).and_then(Checkpoint::discard).ok();
+                return Ok(false);
             }
         }
-        Err(Error::KeyMissing { .. }) => {}
-        Err(error) => return Err(error),
     }
-    let partial = lock_beside(out, "partial")?;
-    let (spectrum, half) = (lock_beside(out, "spectrum")?, lock_beside(out, "half")?);
-    let (circuit, digest) = (key.circuit(), key.digest()?);
-    let at = |file, content| Checkpoint {
-        file,
-        section: Section::new(content, circuit, digest),
-        digest,
+
+    let checkpoint = Checkpoint::lock(out)?;
+    worker.meter.enter("reading the key");
+    let header = match Header::new(&params.file, circuit, options.baseline) {
+        Ok(header) => header,
+        Err(error) => return checkpoint.discard().and(Err(error)),
     };
-    let (lagrange, folded) = (at(&partial, Content::Lagrange), at(&partial, Content::Folded));
-    if !(folded.exists()? && lagrange.exists()?) {
-        let meter = Meter::new(progress, 8 * circuit.domain_len() as u64);
-        let mut job = Job {
-            key,
-            meter: &meter,
-            vectors: Vectors::new(backend, &meter, circuit.domain_len()),
-            lagrange,
-            spectrum: at(&spectrum, Content::Spectrum),
-            half: at(&half, Content::HalfFolded),
-        };
-        let points = thread::scope(|scope| job.run(&mut Saver { scope, running: None }))?;
-        meter.enter("writing the prepared key");
-        folded.save(&points)?;
+    let job = Job { worker, params, baseline: options.baseline, checkpoint: &checkpoint, header };
+    let resumed = checkpoint.steps_done(&job.header);
+    let result = match job.run(resumed) {
+        // What an earlier call left may have been damaged since.
+        Err(Error::BadPrepared { .. }) if resumed > 0 => job.run(0),
+        result => result,
+    };
+    match result {
+        Ok(()) => checkpoint.publish(out).map(|()| true),
+        Err(Error::BadPrepared { .. } | Error::BadPoint { .. }) => {
+            checkpoint.discard().and(result.map(|()| false))
+        }
+        Err(error) => Err(error),
     }
-    partial.file.set_len(folded.section.end()).map_err(|cause| partial.error(cause))?;
-    for file in [&spectrum, &half] {
-        std::fs::remove_file(&file.path).map_err(|cause| file.error(cause))?;
-    }
-    std::fs::rename(&partial.path, out).map_err(|cause| partial.error(cause))
 }
 
-/// Runs one write at a time in the background.
-struct Saver<'scope, 'env> {
-    scope: &'scope Scope<'scope, 'env>,
-    running: Option<ScopedJoinHandle<'scope, Result<()>>>,
+/// A bound on the host memory that preparing a key for `circuit` takes, the circuit aside.
+pub fn memory_bytes(circuit: &CompiledCircuit) -> u64 {
+    let (point, scalars) = (size_of::<G1Affine>(), circuit.domain_len() * size_of::<Scalar>());
+    // A batch is held as read and as transposed, with its scalars and the device's share of both.
+    let batches = THREADS * batch_len(circuit) * 3 * point;
+    let held = (2 * scalars).max(columns_at_once(circuit) * point);
+    (held + batches + circuit.column_len() + (64 << 20)) as u64
 }
 
-impl<'scope> Saver<'scope, '_> {
-    /// Saves `points`, and then discards the checkpoint that they supersede.
-    fn save(
-        &mut self,
-        points: Points,
-        checkpoint: Checkpoint<'scope>,
-        superseded: Option<Checkpoint<'scope>>,
-    ) -> Result<Arc<Points>> {
-        self.wait()?;
-        let points = Arc::new(points);
-        let shared = points.clone();
-        self.running = Some(self.scope.spawn(move || {
-            checkpoint.save(&shared)?;
-            superseded.map_or(Ok(()), |old| old.discard())
-        }));
-        Ok(points)
-    }
+fn batch_len(circuit: &CompiledCircuit) -> usize {
+    (circuit.domain_len() / 8).clamp(16, 1 << 22)
+}
 
-    fn wait(&mut self) -> Result<()> {
-        self.running.take().map_or(Ok(()), join)
+/// Format 1 does not say which points it came from, so only the algebra can tell.
+fn check_found(worker: &Worker, params: &Params, found: &Prepared) -> Result<()> {
+    if found.is_bound() {
+        return found.check_source(params);
     }
+    worker.meter.enter("checking the prepared key");
+    let vectors = found.sections.map(|extent| Vector { file: &found.file, extent });
+    check(worker, params, (None, found.shift.differentiates_shifted), vectors)
 }
 
 struct Job<'a> {
-    key: &'a ProvingKey,
-    meter: &'a Meter<'a>,
-    vectors: Vectors<'a>,
-    lagrange: Checkpoint<'a>,
-    spectrum: Checkpoint<'a>,
-    half: Checkpoint<'a>,
+    worker: Worker<'a>,
+    params: &'a Params,
+    baseline: Option<&'a Witness>,
+    checkpoint: &'a Checkpoint,
+    header: Header,
 }
 
-impl<'a> Job<'a> {
-    /// Returns `L + F`, with Λ saved.
-    fn run<'scope>(&mut self, saver: &mut Saver<'scope, '_>) -> Result<Points>
-    where
-        'a: 'scope,
-    {
-        let len = self.key.circuit().domain_len();
-        let (meter, scale) = (self.meter, reciprocal(len).square());
-        let skip = |stages: u64| meter.advance(stages * 2 * len as u64);
-        meter.enter("reading checkpoints");
-        let has_half = self.half.exists()?;
-        let has_spectrum = !has_half && self.spectrum.exists()?;
-
-        let lagrange = if self.lagrange.exists()? {
-            skip(1);
-            None
-        } else {
-            meter.enter("transform 1 of 4");
-            let mut points = self.ordinary(Query::H, len)?;
-            self.vectors.transform(&mut points, Inverse, scale)?;
-            Some(saver.save(points, self.lagrange, None)?)
-        };
-        // Only a fresh run needs Λ whole.
-        let lagrange = lagrange.filter(|_| !has_half && !has_spectrum);
-
-        let half = if has_half {
-            skip(2);
-            Arc::new(self.half.load()?)
-        } else {
-            let shift = constant_column(self.key.circuit(), &Throttle::default())?;
-            let spectrum = if has_spectrum {
-                skip(1);
-                self.spectrum.load()?
-            } else {
-                meter.enter("transform 2 of 4");
-                let mut points = lagrange.map_or_else(|| self.lagrange.load(), |p| Ok(own(p)))?;
-                self.vectors.scale(&mut points, |row| shift[row])?;
-                self.vectors.transform(&mut points, Forward, Scalar::ONE)?;
-                own(saver.save(points, self.spectrum, None)?)
-            };
-            meter.enter("transform 3 of 4");
-            let half = self.fold_b(spectrum, shift, saver)?;
-            saver.save(half, self.half, Some(self.spectrum))?
+impl Job<'_> {
+    /// Does the steps after the first `done`, checks the result, and seals it.
+    fn run(&self, done: u8) -> Result<()> {
+        let Self { worker, params, baseline, checkpoint, header } = self;
+        let circuit = &*params.circuit;
+        let (len, columns) = (circuit.domain_len(), circuit.column_len());
+        let (grid, over_n) = (Grid::new(worker, len), reciprocal(len));
+        if done == 0 {
+            checkpoint.restart(header)?;
+        }
+        let mut number = 0;
+        let mut step = |stage, units: usize, work: &dyn Fn() -> Result<()>| {
+            number += 1;
+            if number <= done {
+                worker.meter.advance(units as u64);
+                return Ok(());
+            }
+            worker.meter.enter(stage);
+            work().and_then(|()| checkpoint.record(header, number))
         };
 
-        meter.enter("transform 4 of 4");
-        let mut points = self.ordinary(Query::H, len)?;
-        self.vectors.scale(&mut points, |k| Scalar::from(k as u64))?;
-        self.vectors.transform(&mut points, Inverse, -scale)?;
-        meter.enter("folding C");
-        saver.wait()?;
-        let mut folded = own(half);
-        self.vectors.add_transposed(self.key.circuit(), Matrix::C, &points, &mut folded)?;
-        Ok(folded)
-    }
+        let [h, l] = [Query::H, Query::L]
+            .map(|query| Vector { file: &params.file, extent: params.layout.aux(query) });
+        let [lagrange, result, x, y] = checkpoint.vectors(header, circuit);
+        let stage = "transforming H";
+        step(stage, len, &|| grid.begin_inverse(h, Coefficients::Given, over_n.square(), x))?;
+        step(stage, len, &|| grid.end_inverse(x, lagrange))?;
 
-    /// `L + Bᵀ·Γ(u)`, from `NTT(u∘Λ)` and u.
-    fn fold_b(
-        &mut self,
-        mut points: Points,
-        mut shift: Vec<Scalar>,
-        saver: &mut Saver,
-    ) -> Result<Points> {
-        let circuit = self.key.circuit();
-        both(
-            || differentiate(&mut shift, Inverse, &mut || Ok(())),
-            || {
-                self.vectors.scale(&mut points, |k| Scalar::from(k as u64))?;
-                self.vectors.transform(&mut points, Inverse, reciprocal(circuit.domain_len()))
-            },
-        )?;
-        self.meter.enter("folding B");
-        // Λ is read back a batch at a time, and B has nothing in the rows that pad the domain.
-        saver.wait()?;
-        let Checkpoint { file, section, .. } = self.lagrange;
-        self.vectors.in_batches(&mut points[..circuit.rows()], |start, sums| {
-            let mut terms = file.all_points(section.extent.part(start..start + sums.len())?)?;
-            self.vectors.scale_batch(&mut terms, |i| shift[start + i])?;
-            add(sums, &terms);
-            Ok(())
-        })?;
-        drop(shift);
-        let mut half = self.ordinary(Query::L, circuit.aux_len() + circuit.input_len())?;
-        self.vectors.add_transposed(circuit, Matrix::B, &points, &mut half)?;
-        Ok(half)
-    }
+        // The sum moves between two places with each matrix, and must end in the result's.
+        let (mut sum, mut free) = if baseline.is_some() { (result, y) } else { (y, result) };
+        let (stage, factor) = ("folding C", -over_n.square());
+        step(stage, len, &|| grid.begin_inverse(h, Coefficients::GivenTimesIndex, factor, sum))?;
+        step(stage, len, &|| grid.end_inverse(sum, x))?;
+        step(stage, columns, &|| add_transposed(worker, (circuit, Matrix::C), x, l, sum))?;
 
-    /// A query of the `.params` file, padded with the identity to `len` points.
-    fn ordinary(&self, query: Query, len: usize) -> Result<Points> {
-        let (file, extent) = self.key.locate_ordinary(query);
-        let mut points = identities(len);
-        file.read_points(extent, &mut points)?;
-        Ok(points)
-    }
-}
+        for (shifted, other) in shifted_matrices(*baseline) {
+            let stage = if other == Matrix::A { "folding A" } else { "folding B" };
+            step(stage, len, &|| {
+                let mut shift = zeros(len);
+                update_with_shift(circuit, shifted, *baseline, &mut shift, |_, _, value| value)?;
+                grid.begin_forward(lagrange, &shift, x)
+            })?;
+            let coefficients = Coefficients::ComputedTimesIndex;
+            step(stage, len, &|| grid.begin_inverse(x, coefficients, over_n, free))?;
+            step(stage, len, &|| grid.end_inverse(free, x))?;
+            step(stage, columns, &|| add_transposed(worker, (circuit, other), x, sum, free))?;
+            (sum, free) = (free, sum);
+        }
 
-/// Takes the points over, or copies them if they are still being saved.
-fn own(points: Arc<Points>) -> Points {
-    Arc::try_unwrap(points).unwrap_or_else(|points| points.par_iter().copied().collect())
+        worker.meter.enter("checking the prepared key");
+        check(worker, params, (*baseline, false), [lagrange, result])?;
+        worker.meter.advance(len as u64);
+        header.seal(&checkpoint.partial, circuit)
+    }
 }

@@ -6,24 +6,25 @@ pub(crate) mod trapdoor;
 
 use std::ops::Range;
 use std::path::Path;
+use std::time::SystemTime;
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::{Bls12, G1Projective, G2Projective, Scalar};
-use cuzk_pce::CompiledCircuit;
 use cuzk_pce::circuit::Density;
+use cuzk_pce::{CompiledCircuit, Witness};
 use group::Group;
-use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use self::trapdoor::{Columns, Trapdoor};
+use crate::backend::KeyWork;
 use crate::key::Query;
-use crate::key::draft::Draft;
+use crate::key::draft::{Draft, replaceable};
 use crate::key::file::{Extent, KeyFile};
 use crate::key::layout::Layout;
-use crate::key::prepared::{Content, Digest, LEAF_POINTS, Section};
+use crate::key::prepared::Header;
 use crate::progress::Meter;
 use crate::threads::{both, on_threads};
-use crate::{Backend, OnProgress, Result};
+use crate::{OnProgress, Result};
 
 /// One batch is on the device while the others are being written.
 const THREADS: usize = 3;
@@ -38,25 +39,32 @@ pub struct Options<'a> {
     /// Where to write the prepared key. The trapdoor makes it far faster than
     /// [`prepare`](crate::prepare::prepare) does, with the same bytes.
     pub prepared: Option<&'a Path>,
+    /// The prepared key's [baseline](crate::prepare::Options::baseline).
+    pub baseline: Option<&'a Witness>,
     /// Hears how many bytes of points are written.
     pub progress: OnProgress<'a>,
 }
 
-/// Writes a new key for `circuit` to `params`. It fails at once if any of its files exists.
+/// Writes a new key for `circuit` to `params`. It fails at once if that file or the verifying key
+/// exists; a prepared key is replaced. What a killed call left is reclaimed.
 ///
 /// It takes 128 bytes of memory for each row, or 192 with a prepared key, and up to 3 GB more.
 pub fn generate(
-    backend: &dyn Backend,
+    backend: &dyn KeyWork,
     circuit: &CompiledCircuit,
     params: &Path,
     options: &Options,
 ) -> Result<()> {
-    let params = Draft::of_new(params)?;
+    let layout = Layout::of(circuit);
+    let params =
+        Draft::reclaiming(params, |left| remove_orphan(options.verifying_key, &layout, left))?;
     let verifying_key = options.verifying_key.map(Draft::of_new).transpose()?;
+    if let Some(stale) = options.prepared.map(replaceable).transpose()?.flatten() {
+        stale.remove()?;
+    }
     let prepared = options.prepared.map(Draft::of_new).transpose()?;
 
-    let layout = Layout::of(circuit);
-    let prepared_points = circuit.domain_len() + circuit.aux_len() + circuit.input_len();
+    let prepared_points = circuit.domain_len() + circuit.column_len();
     let total = layout.file_bytes() + prepared.as_ref().map_or(0, |_| 96 * prepared_points as u64);
     let meter = Meter::new(options.progress, total);
     let trapdoor = Trapdoor::new(options.seed);
@@ -66,25 +74,41 @@ pub fn generate(
     let (columns, ()) = both(|| trapdoor.columns(circuit), || writer.write_h(params.file()))?;
     let head = writer.write_head(params.file(), &columns)?;
     let (short_cut, ()) = both(
-        || prepared.as_ref().map(|_| trapdoor.prepared(circuit)).transpose(),
+        || prepared.as_ref().map(|_| trapdoor.prepared(circuit, options.baseline)).transpose(),
         || writer.write_columns(params.file(), &columns),
     )?;
     if let Some(draft) = &verifying_key {
         draft.file().write(0, &head)?;
+        draft.file().sync()?;
     }
     let write_prepared = || {
         let Some((draft, scalars)) = prepared.as_ref().zip(short_cut) else { return Ok(()) };
         meter.enter("writing the prepared key");
-        let digest = Digest::new(&head, layout.file_bytes(), circuit);
-        writer.write_prepared(draft.file(), digest, &columns, &scalars)
+        let header = Header::new(params.file(), circuit, options.baseline)?;
+        writer.write_prepared(draft.file(), &header, &columns, &scalars)
     };
     both(|| params.file().sync(), write_prepared)?;
     // The key comes last, so that whoever finds it finds the others.
-    [prepared, verifying_key, Some(params)].into_iter().flatten().try_for_each(Draft::publish)
+    let prepared = prepared.map(Draft::publish).transpose()?;
+    verifying_key.map(Draft::publish).transpose()?;
+    params.publish()?;
+    // A prepared key that seems older than its key is compared with it at every opening.
+    let touch =
+        |it: KeyFile| it.file.set_modified(SystemTime::now()).map_err(|cause| it.error(cause));
+    prepared.map_or(Ok(()), touch)
+}
+
+/// Removes the verifying key if it belongs to the unfinished key that a killed call `left`.
+fn remove_orphan(verifying_key: Option<&Path>, layout: &Layout, left: &KeyFile) -> Result<()> {
+    let Some(Ok(found)) = verifying_key.map(KeyFile::open) else { return Ok(()) };
+    match (layout.read_verifying_key(&found), layout.read_verifying_key(left)) {
+        (Ok(published), Ok(head)) if published == head => found.remove(),
+        _ => Ok(()),
+    }
 }
 
 struct Writer<'a> {
-    backend: &'a dyn Backend,
+    backend: &'a dyn KeyWork,
     circuit: &'a CompiledCircuit,
     layout: &'a Layout,
     trapdoor: &'a Trapdoor,
@@ -94,7 +118,7 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn write_h(&self, file: &KeyFile) -> Result<()> {
         let h = self.trapdoor.h(self.circuit.domain_len());
-        self.write(file, self.layout.aux(Query::H), by_index(|k| h.get(k)), |_, _| ())
+        self.write(file, self.layout.aux(Query::H), by_index(|k| h.get(k)))
     }
 
     /// Writes the verifying key and the counts, and returns the verifying key's bytes.
@@ -120,20 +144,20 @@ impl Writer<'_> {
 
         let inputs = &columns.l[self.circuit.aux_len()..];
         let extent = Extent { query: Query::L, offset: head.len() as u64, len: inputs.len() };
-        self.write(file, extent, by_index(|input| inputs[input]), |_, _| ())?;
+        self.write(file, extent, by_index(|input| inputs[input]))?;
         self.layout.read_verifying_key(file)
     }
 
     fn write_columns(&self, file: &KeyFile, columns: &Columns) -> Result<()> {
         let write_used = |query, density: &Density, values: &[Scalar]| {
             let input = |index: usize| values[self.circuit.aux_len() + density.inputs[index]];
-            self.write(file, self.layout.inputs(query), by_index(input), |_, _| ())?;
+            self.write(file, self.layout.inputs(query), by_index(input))?;
             let aux = |range: Range<usize>, out: &mut Vec<Scalar>| {
                 out.extend(density.aux.iter_from(range.start).take(range.len()).map(|v| values[v]));
             };
-            self.write(file, self.layout.aux(query), aux, |_, _| ())
+            self.write(file, self.layout.aux(query), aux)
         };
-        self.write(file, self.layout.aux(Query::L), by_index(|aux| columns.l[aux]), |_, _| ())?;
+        self.write(file, self.layout.aux(Query::L), by_index(|aux| columns.l[aux]))?;
         write_used(Query::A, self.circuit.a_density(), &columns.a)?;
         write_used(Query::BG1, self.circuit.b_density(), &columns.b)?;
         write_used(Query::BG2, self.circuit.b_density(), &columns.b)
@@ -142,32 +166,24 @@ impl Writer<'_> {
     fn write_prepared(
         &self,
         file: &KeyFile,
-        digest: Digest,
+        header: &Header,
         columns: &Columns,
         scalars: &trapdoor::Prepared,
     ) -> Result<()> {
-        let write_section = |content, scalar: &(dyn Fn(usize) -> Scalar + Sync)| {
-            let section = Section::new(content, self.circuit, digest);
-            let leaves = Mutex::new(vec![0; section.extent.len.div_ceil(LEAF_POINTS)]);
-            self.write(file, section.extent, by_index(scalar), |start, bytes| {
-                let hashes = Section::hash_leaves(bytes);
-                leaves.lock()[start / LEAF_POINTS..][..hashes.len()].copy_from_slice(&hashes);
-            })?;
-            section.seal(file, &leaves.into_inner())
-        };
-        let l = &columns.l[..self.circuit.aux_len()];
-        digest.write_header(file)?;
-        write_section(Content::Lagrange, &|row| scalars.lagrange[row])?;
-        write_section(Content::Folded, &|j| l.get(j).map_or(scalars.f[j], |l| l + scalars.f[j]))
+        let ([lagrange, sum], l) =
+            (header.sections(self.circuit), &columns.l[..self.circuit.aux_len()]);
+        self.write(file, lagrange, by_index(|row| scalars.lagrange[row]))?;
+        self.write(file, sum, by_index(|j| l.get(j).map_or(scalars.f[j], |l| l + scalars.f[j])))?;
+        header.seal(file, self.circuit)?;
+        file.sync()
     }
 
-    /// Fills `extent` with multiples of the generator, and shows each batch to `inspect`.
+    /// Fills `extent` with multiples of the generator.
     fn write(
         &self,
         file: &KeyFile,
         extent: Extent,
         scalars_of: impl Fn(Range<usize>, &mut Vec<Scalar>) + Sync,
-        inspect: impl Fn(usize, &[u8]) + Sync,
     ) -> Result<()> {
         let batch = (extent.len / 32).next_power_of_two().clamp(1 << 20, 1 << 22);
         let batches =
@@ -175,10 +191,9 @@ impl Writer<'_> {
         on_threads(THREADS, batches, |(scalars, bytes): &mut (Vec<_>, Vec<_>), range| {
             let part = extent.part(range.clone())?;
             scalars.clear();
-            scalars_of(range.clone(), scalars);
+            scalars_of(range, scalars);
             bytes.resize(part.bytes() as usize, 0);
             self.backend.multiply_generator(extent.query.curve(), scalars, bytes)?;
-            inspect(range.start, bytes);
             file.write(part.offset, bytes)?;
             self.meter.advance(part.bytes());
             Ok(())

@@ -1,16 +1,16 @@
 //! The discrete logarithms of a test key's points.
 
 use blstrs::Scalar;
-use cuzk_pce::{CompiledCircuit, Matrix, Throttle, zeros};
+use cuzk_pce::{CompiledCircuit, Matrix, Witness, zeros};
 use ff::{BatchInverter, Field};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha20Rng;
 use rayon::prelude::*;
 
+use crate::arith::Direction::{Forward, Inverse};
 use crate::arith::domain::{Powers, reciprocal, root};
 use crate::arith::ntt::{transform, update};
-use crate::arith::quotient::{constant_column, differentiate};
-use crate::backend::Direction::{Forward, Inverse};
+use crate::arith::quotient::{differentiate, shifted_matrices, update_with_shift};
 use crate::{Error, Result};
 
 /// The values that share one inversion.
@@ -65,7 +65,7 @@ impl Trapdoor {
     pub(super) fn columns(&self, circuit: &CompiledCircuit) -> Result<Columns> {
         let basis = self.lagrange_basis(circuit);
         let [a, b, mut l] = Matrix::ALL.map(|matrix| {
-            let mut columns = zeros(circuit.aux_len() + circuit.input_len());
+            let mut columns = zeros(circuit.column_len());
             circuit.add_transposed(matrix, &basis, &mut columns);
             columns
         });
@@ -82,27 +82,28 @@ impl Trapdoor {
     }
 
     /// The maps of [`prepare`](crate::prepare), over the field instead of the curve.
-    pub(super) fn prepared(&self, circuit: &CompiledCircuit) -> Result<Prepared> {
-        let (len, yield_point) = (circuit.domain_len(), &mut || Ok(()));
+    pub(super) fn prepared(
+        &self,
+        circuit: &CompiledCircuit,
+        baseline: Option<&Witness>,
+    ) -> Result<Prepared> {
+        let (len, never_yields) = (circuit.domain_len(), &mut || Ok(()));
         let (h, scale) = (self.h(len), reciprocal(len).square());
         let mut lagrange = zeros(len);
         update(&mut lagrange[..len - 1], |k, _| h.get(k) * scale);
         transform(&mut lagrange, Inverse)?;
 
-        // Γ(u) = Du∘Λ + Dᵀ(u∘Λ)
-        let mut shift = constant_column(circuit, &Throttle::default())?;
-        let mut rows = zeros(len);
-        update(&mut rows, |row, _| shift[row] * lagrange[row]);
-        differentiate(&mut rows, Forward, yield_point)?;
-        differentiate(&mut shift, Inverse, yield_point)?;
-        update(&mut rows, |row, value| value + shift[row] * lagrange[row]);
-        drop(shift);
-
-        // F = Bᵀ·Γ(u) − Cᵀ·DᵀΛ
-        let mut f = zeros(circuit.aux_len() + circuit.input_len());
-        circuit.add_transposed(Matrix::B, &rows, &mut f);
+        // F = Bᵀ·Dᵀ(u∘Λ) + Aᵀ·Dᵀ(v∘Λ) − Cᵀ·DᵀΛ
+        let (mut rows, mut f) = (zeros(len), zeros(circuit.column_len()));
+        for (shifted, other) in shifted_matrices(baseline) {
+            update_with_shift(circuit, shifted, baseline, &mut rows, |row, _, shift| {
+                shift * lagrange[row]
+            })?;
+            differentiate(&mut rows, Forward, never_yields)?;
+            circuit.add_transposed(other, &rows, &mut f);
+        }
         update(&mut rows, |row, _| -lagrange[row]);
-        differentiate(&mut rows, Forward, yield_point)?;
+        differentiate(&mut rows, Forward, never_yields)?;
         circuit.add_transposed(Matrix::C, &rows, &mut f);
         Ok(Prepared { lagrange, f })
     }
