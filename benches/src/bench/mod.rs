@@ -34,6 +34,8 @@ enum Section {
     Ntt,
     /// Circuits that cuzk is not tuned to, with --sizes rows (default 10,14,18)
     Circuits,
+    /// The same circuits end to end, alone and in batches of 16, or of --partitions
+    Batches,
     /// Each mechanism of the pipeline off in turn, and other worker counts, on --circuit
     Ablate,
 }
@@ -53,7 +55,7 @@ impl Section {
     fn provers(self) -> &'static [Prover] {
         match self {
             Self::Prove | Self::Circuits => &[Prover::Cuzk, Prover::Supraseal, Prover::Bellperson],
-            Self::Witness => &[Prover::Cuzk, Prover::Bellperson],
+            Self::Witness | Self::Batches => &[Prover::Cuzk, Prover::Bellperson],
             Self::Msm | Self::Ntt => &[Prover::Cuzk, Prover::Sppark],
             Self::Ablate => &[Prover::Cuzk],
         }
@@ -133,6 +135,7 @@ pub fn run(args: &Args) -> Result<()> {
         match section {
             Section::Prove => proving::filecoin(args, *prover, &report),
             Section::Circuits => proving::untuned(args, *prover, &report),
+            Section::Batches => proving::batches(args, *prover, &report),
             Section::Witness => witness::run(args, *prover, &report)?,
             Section::Msm => primitives::msm(args, *prover, &report)?,
             Section::Ntt => primitives::ntt(args, *prover, &report)?,

@@ -9,7 +9,7 @@ use anyhow::Result;
 use bellperson::Circuit;
 use blstrs::Scalar;
 use cuzk_gpu::backend::{Keep, OpenGate, TraceEvent};
-use cuzk_gpu::groth16::{Blinding, Proof, verify};
+use cuzk_gpu::groth16::{self, Blinding, Proof, verify};
 use cuzk_gpu::key::prepared_path;
 use cuzk_gpu::{Backend, ProvingKey, setup};
 use cuzk_pce::filecoin::{Data, Statement, sample};
@@ -63,13 +63,6 @@ pub(super) fn filecoin(args: &Args, prover: Prover, report: &Report) {
 
 pub(super) fn untuned(args: &Args, prover: Prover, report: &Report) {
     let mut bench = Bench { args, prover, report, backend: OnceCell::new() };
-    // Largest first: a peer that aborts on a tiny circuit has then done the others.
-    let mut sizes = args.sizes_or(&[10, 14, 18]);
-    sizes.sort_unstable_by(|a, b| b.cmp(a));
-    let cases = sizes.iter().flat_map(|&log_rows| {
-        let case = move |&shape| Untuned::new(shape, log_rows);
-        args.shapes.iter().filter_map(case)
-    });
     // Recording and synthesis each take one core, so all cases do theirs first, side by side.
     let dir = args.environment.store(false).dir().join("untuned");
     let set_up = |source: Untuned| {
@@ -77,7 +70,7 @@ pub(super) fn untuned(args: &Args, prover: Prover, report: &Report) {
         let made = rayon::join(|| source.compiled(&dir), || witnesses(partitions(args), &witness));
         (source, witness, made)
     };
-    let cases: Vec<_> = cases.collect::<Vec<_>>().into_par_iter().map(set_up).collect();
+    let cases: Vec<_> = untuned_cases(args).into_par_iter().map(set_up).collect();
     for (source, witness, (circuit, ready)) in cases {
         let name = &source.to_string();
         report.attempt(name, || {
@@ -88,7 +81,51 @@ pub(super) fn untuned(args: &Args, prover: Prover, report: &Report) {
     }
 }
 
+/// The untuned circuits from their values to their proofs, through each prover's batch call.
+pub(super) fn batches(args: &Args, prover: Prover, report: &Report) {
+    let bench = Bench { args, prover, report, backend: OnceCell::new() };
+    let dir = args.environment.store(false).dir().join("untuned");
+    let counts = args.partitions.map_or(vec![1, 16], |count| vec![count.into()]);
+    for source in untuned_cases(args) {
+        report.attempt(&source.to_string(), || {
+            let params = dir.join(format!("{source}.params"));
+            let key = bench.untuned_key(&params, source.compiled(&dir)?)?;
+            counts.iter().try_for_each(|&count| bench.batch(source, &key, count))
+        });
+    }
+}
+
+/// Largest first: a peer that aborts on a tiny circuit has then done the others.
+fn untuned_cases(args: &Args) -> Vec<Untuned> {
+    let mut sizes = args.sizes_or(&[10, 14, 18]);
+    sizes.sort_unstable_by(|a, b| b.cmp(a));
+    let shapes = |log_rows| args.shapes.iter().filter_map(move |&it| Untuned::new(it, log_rows));
+    sizes.into_iter().flat_map(shapes).collect()
+}
+
 impl Bench<'_> {
+    /// cuzk's time includes verifying, which its call always does.
+    fn batch(&self, source: Untuned, key: &Arc<ProvingKey>, count: usize) -> Result<()> {
+        let title = &format!("{source} × {count}");
+        let circuits = || (0..count).map(|k| source.assigned(k)).collect();
+        if self.prover == Prover::Bellperson {
+            let witness = &|k| Ok(Witness::synthesize(source.assigned(k))?);
+            let (ready, circuit) = (witnesses(count, witness)?, &|k| Ok(source.assigned(k)));
+            return self.bellperson(
+                title,
+                &Work { name: title, key: key.clone(), ready, witness, circuit },
+            );
+        }
+        let backend = self.backend()?;
+        // The first proof loads the key.
+        groth16::prove(&*backend, key, source)?;
+        let measure = || Ok(timed(|| Ok(groth16::prove_batch(&*backend, key, circuits())?))?.1);
+        let seconds = repeat(self.args.runs, measure);
+        backend.evict(key);
+        let info = backend.info();
+        self.report.add(title, WHOLE, seconds?, &format!("{}, {}, verified", info.kind, info.name))
+    }
+
     fn prepared(&self) -> bool {
         self.args.prepared && self.prover == Prover::Cuzk
     }

@@ -89,6 +89,14 @@ pub enum Error {
         /// The first such proof's place in its list.
         index: usize,
     },
+    /// One circuit of a batch could not be proved.
+    #[error("circuit {index} of the batch: {cause}")]
+    InBatch {
+        /// Its place in the batch.
+        index: usize,
+        /// What proving it alone would have said.
+        cause: Box<Error>,
+    },
     /// A key file holds bytes that are no point of the curve.
     #[error("{}: the key is damaged: its {query:?} query holds a point that is not on the curve", path.display())]
     BadPoint {

@@ -49,6 +49,11 @@ pub mod testing;
 mod tests;
 mod threads;
 
+/// The examples of the embedding guide, compiled as tests.
+#[cfg(all(doctest, feature = "testing"))]
+#[doc = include_str!("../../../docs/embedding.md")]
+struct Embedding;
+
 pub use backend::{Backend, cpu, cuda};
 pub use error::{Error, Result};
 pub use groth16::{prepare, setup};

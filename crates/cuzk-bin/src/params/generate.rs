@@ -59,11 +59,12 @@ impl Store {
         if prepared {
             self.create_prepared_dir()?;
         }
+        let baseline = prepared.then(|| circuit.baseline(&compiled)).flatten();
         let options = setup::Options {
             seed: None,
             verifying_key: Some(&vk),
             prepared: prepared.then_some(&prepared_path),
-            baseline: None,
+            baseline: baseline.as_ref(),
             progress: Some(&progress),
         };
         Ok(setup::generate(backend, &compiled, &self.path(circuit.params_file()), &options)?)
@@ -99,7 +100,12 @@ impl Store {
         let (key, _) = self.open_unprepared(circuit)?;
         self.create_prepared_dir()?;
         let progress = self.progress.callback(&format!("preparing {circuit}"));
-        let options = prepare::Options { progress: Some(&progress), ..Default::default() };
+        let baseline = circuit.baseline(key.circuit());
+        let options = prepare::Options {
+            baseline: baseline.as_ref(),
+            progress: Some(&progress),
+            pause: None,
+        };
         Ok(prepare::prepare_with(backend, &key, &self.prepared_path(circuit), &options)?)
     }
 

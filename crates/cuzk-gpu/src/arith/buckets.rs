@@ -1,4 +1,4 @@
-//! Many sums of points at once, by affine additions that share an inversion.
+//! Many sums of points at once, by batched affine additions that share one inversion.
 
 use super::point::{Coordinate, Point};
 
@@ -7,16 +7,17 @@ const BATCH: usize = 1024;
 
 /// Sums points into numbered buckets.
 ///
-/// A point that finds its bucket filled leaves with the occupant as a pair, and their sum comes
-/// back later like any other point. No two pairs ever share an operand, so the speed does not
-/// depend on how the points are spread: one bucket is as fast as many.
+/// A bucket holds one point at most. When a second arrives, both leave for a queue of pairs, and the
+/// bucket is empty again. A full queue is added up with one inversion, and each sum is put into its
+/// bucket like any other point. No two pairs share an operand, so the speed does not depend on how
+/// the points are spread: one bucket is as fast as many.
 pub struct Buckets<P: Point> {
     occupants: Vec<P>,
     is_filled: Vec<bool>,
     /// The pairs, one after another.
     pairs: Vec<P>,
     /// The bucket of each pair.
-    homes: Vec<u32>,
+    pair_buckets: Vec<u32>,
     sums: Vec<P>,
 }
 
@@ -26,7 +27,7 @@ impl<P: Point> Buckets<P> {
             occupants: vec![P::identity(); count],
             is_filled: vec![false; count],
             pairs: Vec::new(),
-            homes: Vec::new(),
+            pair_buckets: Vec::new(),
             sums: Vec::new(),
         }
     }
@@ -39,7 +40,7 @@ impl<P: Point> Buckets<P> {
     #[inline]
     pub fn add(&mut self, bucket: usize, point: &P) {
         self.place(bucket, point);
-        self.make_room();
+        self.flush_if_full();
     }
 
     /// Adds `point`, or subtracts it if `is_negative`.
@@ -48,12 +49,12 @@ impl<P: Point> Buckets<P> {
         if let Some(copy) = self.place(bucket, point) {
             copy.negate_if(is_negative);
         }
-        self.make_room();
+        self.flush_if_full();
     }
 
     /// The sum in each bucket.
     pub fn finish(mut self) -> Vec<P> {
-        while !self.homes.is_empty() {
+        while !self.pair_buckets.is_empty() {
             self.flush();
         }
         for (occupant, _) in self.occupants.iter_mut().zip(self.is_filled).filter(|(_, is)| !is) {
@@ -74,15 +75,15 @@ impl<P: Point> Buckets<P> {
             *occupant = *point;
             return Some(occupant);
         }
-        self.homes.push(bucket as u32);
+        self.pair_buckets.push(bucket as u32);
         self.pairs.extend_from_slice(std::slice::from_ref(occupant));
         self.pairs.extend_from_slice(std::slice::from_ref(point));
         self.pairs.last_mut()
     }
 
     #[inline]
-    fn make_room(&mut self) {
-        while self.homes.len() >= BATCH {
+    fn flush_if_full(&mut self) {
+        while self.pair_buckets.len() >= BATCH {
             self.flush();
         }
     }
@@ -90,12 +91,13 @@ impl<P: Point> Buckets<P> {
     #[inline(never)]
     fn flush(&mut self) {
         let mut sums = std::mem::take(&mut self.sums);
-        sums.resize(self.homes.len(), P::identity());
+        sums.resize(self.pair_buckets.len(), P::identity());
         add_pairs(self.pairs.as_chunks().0, &mut sums);
         self.pairs.clear();
-        let homes = std::mem::replace(&mut self.homes, Vec::with_capacity(sums.len()));
-        for (sum, home) in sums.iter().zip(homes) {
-            self.place(home as usize, sum);
+        let pair_buckets =
+            std::mem::replace(&mut self.pair_buckets, Vec::with_capacity(sums.len()));
+        for (sum, bucket) in sums.iter().zip(pair_buckets) {
+            self.place(bucket as usize, sum);
         }
         self.sums = sums;
     }
@@ -167,21 +169,36 @@ mod tests {
         })
     }
 
+    /// The chord and tangent rule, with an inversion of its own.
+    fn add_plainly<P: Point>([p, q]: &[P; 2]) -> P {
+        let ((x1, y1), (x2, y2)) = (p.xy(), q.xy());
+        let slope = match (x1 == x2, y1 == y2) {
+            (true, false) => return P::identity(),
+            (true, true) => x1.plus(x1).plus(x1).times(x1).times(&y1.plus(y1).inverse()),
+            _ => y2.minus(y1).times(&x2.minus(x1).inverse()),
+        };
+        let x = slope.times(&slope).minus(x1).minus(x2);
+        P::from_xy(x, slope.times(&x1.minus(&x)).minus(y1))
+    }
+
     /// The formulas are plain field arithmetic, so the points need not be on the curve.
-    fn assert_paths_agree<P: Point>(coordinates: [P::Coordinate; 8]) {
+    fn assert_adds_plainly<P: Point>(coordinates: [P::Coordinate; 8]) {
         let point = |i: usize| P::from_xy(coordinates[i % 8], coordinates[i / 8 % 8]);
         let pairs: Vec<_> = (0..4099).map(|i| [point(i), point(i / 64)]).collect();
-        let [mut found, mut expected] = [(); 2].map(|()| vec![P::identity(); pairs.len()]);
-        add_pairs(&pairs, &mut found);
-        add_pairs_portably(&pairs, &mut expected);
-        assert!(found == expected);
+        let expected: Vec<_> = pairs.iter().map(add_plainly).collect();
+        // The first uses IFMA, where the processor has it.
+        for add in [add_pairs, add_pairs_portably] {
+            let mut found = vec![P::identity(); pairs.len()];
+            add(&pairs, &mut found);
+            assert!(found == expected);
+        }
     }
 
     #[test]
-    fn this_processors_additions_equal_the_portable_ones() {
+    fn batched_additions_equal_plain_ones() {
         let fp = extremes();
-        assert_paths_agree::<G1Affine>(fp);
-        assert_paths_agree::<G2Affine>(std::array::from_fn(|i| blst_fp2 {
+        assert_adds_plainly::<G1Affine>(fp);
+        assert_adds_plainly::<G2Affine>(std::array::from_fn(|i| blst_fp2 {
             fp: [fp[i / 2 * 2], fp[7 - i]],
         }));
     }

@@ -1,4 +1,4 @@
-//! Scalars as signed digits.
+//! Scalars as signed digits, by Booth's recoding. A sign halves the buckets of a window.
 
 use blstrs::Scalar;
 

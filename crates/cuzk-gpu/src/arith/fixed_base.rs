@@ -1,4 +1,5 @@
-//! Many multiples of a group's generator, from a table.
+//! Many multiples of a group's generator, by the fixed-base windowed method: a table holds every
+//! digit's multiple for every window, so a product takes only additions.
 
 use blstrs::Scalar;
 use group::Curve;

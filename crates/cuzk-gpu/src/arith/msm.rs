@@ -1,4 +1,7 @@
 //! Pippenger's multi-scalar multiplication, with signed digits and affine buckets.
+//!
+//! Each window of the scalars sorts the points into buckets by digit, and the buckets are then
+//! reduced to one weighted sum (Bernstein et al., ePrint 2012/549, section 4).
 
 use blstrs::Scalar;
 use group::Group;
@@ -8,7 +11,7 @@ use super::buckets::Buckets;
 use super::digits::{Signed, best_width, window_count};
 use super::point::Point;
 
-/// From this many buckets on, weighing them pays for the inversions of a batch.
+/// From this many buckets on, bucket reduction is faster with batched affine additions.
 const GRID_FROM: usize = 64;
 
 /// `Σ scalars[i] · points[i]`, over as many terms as both have.
@@ -20,20 +23,21 @@ pub fn msm<P: Point>(points: &[P], scalars: &[Scalar]) -> P::Curve {
     sum.finish()
 }
 
-/// A sum that takes its terms a slice at a time, and weighs its buckets once at the end.
+/// A sum that takes its terms a slice at a time, and reduces its buckets once at the end.
 pub struct Msm<P: Point> {
     width: usize,
     /// How many sets of buckets a window has, to give every thread one.
     parts: usize,
-    lanes: Vec<Buckets<P>>,
+    /// By window, and then by part.
+    bucket_sets: Vec<Buckets<P>>,
 }
 
 impl<P: Point> Msm<P> {
     /// An empty sum, tuned for about `terms` terms.
     pub fn new(terms: usize) -> Self {
         let (width, parts) = Self::shape(terms);
-        let lanes = (0..window_count(width) * parts).into_par_iter();
-        Self { width, parts, lanes: lanes.map(|_| Buckets::new(1 << (width - 1))).collect() }
+        let sets = (0..window_count(width) * parts).into_par_iter();
+        Self { width, parts, bucket_sets: sets.map(|_| Buckets::new(1 << (width - 1))).collect() }
     }
 
     /// The memory of a sum of `terms` terms.
@@ -43,21 +47,22 @@ impl<P: Point> Msm<P> {
     }
 
     fn shape(terms: usize) -> (usize, usize) {
-        // In affine additions, net of the one that a bucket's first point saves.
-        let weighing = |buckets: usize| match buckets {
+        // The cost of bucket reduction in affine additions, less the addition that each bucket's
+        // first point does not need.
+        let reduction = |buckets: usize| match buckets {
             ..GRID_FROM => 4 * buckets,
             _ => buckets + 10 * buckets.isqrt() + 100,
         };
         let parts =
-            rayon::current_num_threads().div_ceil(window_count(best_width(terms, weighing)));
-        (best_width(terms / parts, weighing), parts)
+            rayon::current_num_threads().div_ceil(window_count(best_width(terms, reduction)));
+        (best_width(terms / parts, reduction), parts)
     }
 
     pub fn add(&mut self, points: &[P], scalars: &[Scalar]) {
         let scalars: Vec<_> = scalars.par_iter().with_min_len(1 << 9).map(Signed::new).collect();
         let (width, parts, part_len) = (self.width, self.parts, points.len().div_ceil(self.parts));
-        self.lanes.par_iter_mut().enumerate().with_max_len(1).for_each(|(lane, buckets)| {
-            let (window, part) = (lane / parts, lane % parts);
+        self.bucket_sets.par_iter_mut().enumerate().with_max_len(1).for_each(|(set, buckets)| {
+            let (window, part) = (set / parts, set % parts);
             for (point, scalar) in points.iter().zip(&scalars).skip(part * part_len).take(part_len)
             {
                 if let (magnitude @ 1.., is_negative) = scalar.digit(window, width) {
@@ -68,8 +73,9 @@ impl<P: Point> Msm<P> {
     }
 
     pub fn finish(self) -> P::Curve {
-        let lanes: Vec<_> = self.lanes.into_par_iter().map(|lane| weigh(&lane.finish())).collect();
-        lanes.chunks(self.parts).rev().fold(P::Curve::identity(), |higher, window| {
+        let sums: Vec<_> =
+            self.bucket_sets.into_par_iter().map(|set| reduce_buckets(&set.finish())).collect();
+        sums.chunks(self.parts).rev().fold(P::Curve::identity(), |higher, window| {
             shift(higher, self.width) + window.iter().sum::<P::Curve>()
         })
     }
@@ -81,12 +87,12 @@ pub(super) fn shift<G: Group>(point: G, bits: usize) -> G {
 }
 
 /// `Σ (i + 1) · buckets[i]`, for a power of two of buckets.
-fn weigh<P: Point>(buckets: &[P]) -> P::Curve {
+fn reduce_buckets<P: Point>(buckets: &[P]) -> P::Curve {
     if buckets.len() < GRID_FROM {
         return running_sums(buckets);
     }
-    // With i = row · columns + column, the weight splits, and only the sums along the rows and
-    // along the columns remain to be weighed.
+    // Lay the buckets out as a grid, with i = y · columns + x. The weight splits, and only the sums
+    // along x and along y remain to be given weights.
     let bits = buckets.len().ilog2() as usize / 2;
     let columns = 1 << bits;
     let mut lines = Buckets::new(columns + (buckets.len() >> bits));

@@ -1,8 +1,9 @@
-//! Radix-2 transforms over scalars and over points. None of them divides by its length.
+//! Radix-2 NTTs over scalars and over points. None of them divides by its length.
 //!
 //! [`to_reversed`] splits a polynomial modulo `x^m − w²` into its remainders modulo `x^(m/2) ∓ w`,
-//! so a whole block shares one twiddle. [`from_reversed`] is its transpose. A transform's matrix
-//! is symmetric, so both compute the same map, and a pair of them needs no reordering.
+//! by Cooley-Tukey butterflies, so a whole block shares one twiddle. [`from_reversed`] is its
+//! transpose, with Gentleman-Sande butterflies. A transform's matrix is symmetric,
+//! so both compute the same map, and a pair of them needs no reordering.
 
 use std::ops::{Add, Mul, Sub};
 
@@ -133,14 +134,14 @@ impl Plan {
         {
             return;
         }
-        let turn = |value: T| if block == 0 { value } else { value * twiddle };
+        let twiddled = |value: T| if block == 0 { value } else { value * twiddle };
         for (x, y) in low.iter_mut().zip(high) {
             (*x, *y) = match self.butterfly {
                 Butterfly::CooleyTukey => {
-                    let product = turn(*y);
+                    let product = twiddled(*y);
                     (*x + product, *x - product)
                 }
-                Butterfly::GentlemanSande => (*x + *y, turn(*x - *y)),
+                Butterfly::GentlemanSande => (*x + *y, twiddled(*x - *y)),
             };
         }
     }

@@ -24,7 +24,7 @@ use crate::arith::msm::msm;
 use crate::arith::point::Point;
 use crate::backend::cpu::Bases;
 use crate::backend::{Backend, Gate, MAX_GROUP, OpenGate, Sums, Tuning};
-use crate::error::{Result, expect_size};
+use crate::error::{Error, Result, expect_size};
 use crate::key::{ProvingKey, Query};
 
 /// The two secrets that hide a witness. Each proof needs fresh ones.
@@ -54,13 +54,26 @@ pub fn prove(
 ) -> Result<Proof> {
     let group = [Arc::new(Witness::synthesize(circuit)?)];
     let pending = start(backend, key, &group, &Tuning::default(), &mut OpenGate::default())?;
-    let mut proofs = pending.finish(&Throttle::default())?;
-    if let Err(error) = verify(key.verifier(), &proofs, &[group[0].inputs().skip(1).collect()]) {
-        key.circuit().check(&group[0])?;
-        key.check_prepared()?;
-        return Err(error);
+    Ok(finish_and_verify(pending, &group, |_, cause| cause)?.remove(0))
+}
+
+/// Finishes the proofs of `witnesses`, and verifies them. If one fails, it looks for the cause, and
+/// gives `blame` that witness's place and what it found.
+pub(super) fn finish_and_verify(
+    pending: Pending,
+    witnesses: &[Arc<Witness>],
+    blame: impl FnOnce(usize, Error) -> Error,
+) -> Result<Vec<Proof>> {
+    let key = pending.key.clone();
+    let inputs: Vec<_> = pending.inputs.iter().map(|inputs| inputs[1..].to_vec()).collect();
+    let proofs = pending.finish(&Throttle::default())?;
+    match verify(key.verifier(), &proofs, &inputs) {
+        Err(Error::Unverified { index }) => match key.circuit().check(&witnesses[index]) {
+            Err(unsatisfied) => Err(blame(index, unsatisfied.into())),
+            Ok(()) => key.check_prepared().and(Err(blame(index, Error::Unverified { index }))),
+        },
+        verdict => verdict.map(|()| proofs),
     }
-    Ok(proofs.remove(0))
 }
 
 /// Sums each witness over the key on `backend`, and returns when the device is done with them.
@@ -112,8 +125,8 @@ impl Pending {
 
     /// Draws s and then t for each proof, proves with `r = 0`, and replaces (A, B) by (A/t, t·B).
     ///
-    /// With `r = 0` the B query in G1 drops out. The re-randomisation (Baghery, Kohlweiss, Siim and
-    /// Volkhov, ePrint 2020/811) keeps the pairing of A and B, and makes A uniform. B is uniform
+    /// With `r = 0` the B query in G1 drops out. The re-randomisation (ePrint 2020/811, as in
+    /// ark-groth16) keeps the pairing of A and B, and makes A uniform. B is uniform
     /// because s is, and the two fix C. So proofs are distributed as with a random r.
     pub(crate) fn finish_from(
         self,

@@ -269,6 +269,10 @@ impl ProvingKey {
         self.prepared.as_ref().map(|prepared| &prepared.shift)
     }
 
+    pub(crate) fn baseline(&self) -> Option<&Witness> {
+        self.shift()?.baseline.as_ref()
+    }
+
     /// F's input part, if the key is prepared.
     pub(crate) fn f_inputs(&self) -> &[G1Affine] {
         self.prepared.as_ref().map_or(&[], |prepared| &prepared.f_inputs)

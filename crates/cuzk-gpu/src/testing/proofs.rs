@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bellperson::groth16::{Parameters, create_proof};
 use blstrs::{Bls12, Scalar};
-use cuzk_pce::{Matrix, Packer, Throttle, Witness};
+use cuzk_pce::{CompiledCircuit, Matrix, Packer, Throttle, Witness};
 use ff::Field;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -70,14 +70,14 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
     let mut cases = Vec::new();
     for (name, circuit, count) in circuits {
         // A baseline changes the rows' values alone, not how a group is summed.
-        for (quotient, prepared) in QUOTIENTS.into_iter().take(2) {
+        for (quotient, prepared) in QUOTIENTS.into_iter().take(if count > 3 { 2 } else { 3 }) {
             cases.push(Case::new(format!("proof/{quotient}/{name}"), move |backend| {
                 proofs(backend, circuit, count, prepared, &Tuning::default())
             }));
         }
     }
-    for (quotient, prepared) in QUOTIENTS.into_iter().take(2) {
-        let check = move |backend: &dyn Backend| unsatisfied(backend, mixed, prepared);
+    for (quotient, prepared) in QUOTIENTS {
+        let check = move |backend: &dyn Backend| unsatisfied(backend, prepared.fixture(mixed)?.1);
         cases.push(Case::new(format!("unsatisfied/{quotient}"), check));
     }
     let tunings = [
@@ -93,6 +93,7 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
         cases.push(Case::new(format!("damaged-key/{query:?}"), move |b| damaged_key(b, query)));
     }
     cases.extend([
+        Case::new("unsatisfied/format-1", format_1),
         Case::new("gate", move |backend| gate(backend, mixed)),
         Case::new("load-and-evict", move |backend| load_and_evict(backend, mixed)),
         Case::new("setup", move |backend| setup(backend, mixed)),
@@ -170,9 +171,21 @@ fn proofs(
     Ok(verify(key.verifier(), &proofs, &public_inputs(&witnesses))?)
 }
 
+/// A prepared key of format 1 has other scalars.
+fn format_1(backend: &dyn Backend) -> Outcome {
+    let directory = tempfile::tempdir()?;
+    let params = directory.path().join("tiny.params");
+    fs::write(&params, include_bytes!("../../tests/release/tiny.params"))?;
+    fs::write(prepared_path(&params), include_bytes!("../../tests/release/tiny.prepared"))?;
+    let circuit = CompiledCircuit::from_bytes(include_bytes!("../../tests/release/tiny.circuit"))?;
+    let key = ProvingKey::open(params, circuit.into())?;
+    ensure(key.is_prepared(), key.quotient().to_string())?;
+    unsatisfied(backend, key.into())
+}
+
 /// Each step of a quotient is the CPU's, so the sums agree even if the rows do not hold.
-fn unsatisfied(backend: &dyn Backend, source: RandomCircuit, prepared: Prepared) -> Outcome {
-    let ((_fixture, key), mut aux) = (prepared.fixture(source)?, Packer::default());
+fn unsatisfied(backend: &dyn Backend, key: Arc<ProvingKey>) -> Outcome {
+    let mut aux = Packer::default();
     (0..key.circuit().aux_len()).for_each(|variable| aux.push(Scalar::from(variable as u64 % 5)));
     let group = [Witness::new(aux, &vec![-Scalar::ONE; key.circuit().input_len() - 1]).into()];
     let sums =

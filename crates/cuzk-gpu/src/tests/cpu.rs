@@ -19,6 +19,16 @@ fn conforms_at_the_smallest_scale_with_no_cache() {
     assert_conforms(&Cpu::new().with_cache(0), 4, "");
 }
 
+/// The choice is made once for a process, so this runs tests in another.
+#[test]
+fn conforms_without_ifma() {
+    let tests = ["tests::cpu::conforms_at_the_smallest", "tests::cpu::long_sums_and_transforms"];
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = command.args(tests).env("CUZK_NO_IFMA", "1").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains(" 2 passed"), "{report}");
+}
+
 /// With one thread a slice is 2^17 points, so this circuit's queries take several.
 #[test]
 fn streams_a_key_in_slices() {

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod keys;
+mod layers;
 mod prepare;
 mod proving;
 mod release;

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 
 use bellperson::groth16::{prepare_verifying_key, verify_proof};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
@@ -9,7 +9,7 @@ use group::Group;
 use super::{fixture, outside_the_group};
 use crate::backend::{OpenGate, Tuning};
 use crate::cpu::Cpu;
-use crate::groth16::{Blinding, prove, start, verify};
+use crate::groth16::{Blinding, prove, prove_batch, start, verify};
 use crate::key::verifying::MAX_TABULATED;
 use crate::setup::{Options, generate};
 use crate::testing::{Fixture, RandomCircuit, Values};
@@ -122,5 +122,46 @@ fn an_unsatisfied_circuit_gives_its_row_with_either_quotient() {
         prove(&Cpu::new(), &key, Bits([1, 0, 1])).unwrap();
         let result = prove(&Cpu::new(), &key, Bits([1, 2, 3]));
         assert!(matches!(result, Err(Error::Circuit(cuzk_pce::Error::Unsatisfied { row: 1 }))));
+
+        let batch = (0..40).map(|index| Bits([1, 0, if index == 21 { 2 } else { 1 }])).collect();
+        let error = prove_batch(&Cpu::new(), &key, batch).unwrap_err().to_string();
+        assert!(error.starts_with("circuit 21 ") && error.contains("constraint 2 "), "{error}");
     }
+}
+
+#[test]
+fn a_batch_keeps_its_order_on_any_pool_and_names_a_circuit_that_does_not_fit() {
+    let fixture = fixture(20);
+    let (key, witnesses) = (fixture.key(true).unwrap(), fixture.witnesses(40).unwrap());
+    let inputs: Vec<_> = witnesses.iter().map(|w| w.inputs().skip(1).collect()).collect();
+    for (threads, count) in [(1, 0), (1, 3), (5, 40)] {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        let circuits = (0..count).map(|seed| fixture.assigned(seed)).collect();
+        let proofs = pool.install(|| prove_batch(&Cpu::new(), &key, circuits)).unwrap();
+        verify(key.verifier(), &proofs, &inputs[..count]).unwrap();
+    }
+    let mut circuits = vec![fixture.source; 60];
+    circuits[2].rows = 50;
+    let result = prove_batch(&Cpu::new(), &key, circuits);
+    assert!(matches!(result, Err(Error::InBatch { index: 2, .. })), "{result:?}");
+}
+
+#[test]
+fn a_batch_synthesises_side_by_side() {
+    /// Its synthesis ends only once another's has begun.
+    struct Waiting<'a>(RandomCircuit, &'a Barrier);
+    impl Circuit<Scalar> for Waiting<'_> {
+        fn synthesize<CS: ConstraintSystem<Scalar>>(
+            self,
+            cs: &mut CS,
+        ) -> Result<(), SynthesisError> {
+            self.1.wait();
+            self.0.synthesize(cs)
+        }
+    }
+    let (fixture, barrier) = (fixture(10), Barrier::new(2));
+    let circuits = (0..4).map(|seed| Waiting(fixture.assigned(seed), &barrier)).collect();
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+    let key = fixture.key(false).unwrap();
+    assert_eq!(pool.install(|| prove_batch(&Cpu::new(), &key, circuits)).unwrap().len(), 4);
 }

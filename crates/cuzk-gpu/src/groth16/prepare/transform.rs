@@ -1,4 +1,5 @@
-//! Transforms over points that do not fit in memory, by the four-step method.
+//! Transforms over points that do not fit in memory, by the four-step method (Bailey, "FFTs in
+//! external or hierarchical memory", 1990).
 //!
 //! The n points form a grid of R rows and C columns. With `i = r·C + c` and `k = k₁ + R·k₂`, a
 //! transform is one of length R from r to k₁, a twiddle `ω^(c·k₁)`, and one of length C from c to

@@ -120,7 +120,14 @@ interface! {
     struct Packed<'a> { ones: Ptr<'a, u32>, is_wide: Bitmap<'a>, wide: Ptr<'a, Scalar> }
     struct Group<'a> { len: u32, witnesses: [Packed<'a>; MAX_GROUP] }
     #[derive(bytemuck::Pod, bytemuck::Zeroable)]
-    struct RowTile { first_task: u32, end_task: u32, first_row: u32, first_aux: u32, first_port: u32 }
+    struct RowTile {
+        first_task: u32,
+        end_task: u32,
+        first_row: u32,
+        first_aux: u32,
+        first_port: u32,
+        meets_baseline: u32,
+    }
     #[derive(bytemuck::Pod, bytemuck::Zeroable)]
     struct RowTask { row: u32, first_term: u32, end_term: u32 }
     struct SpmvArgs<'a> {
@@ -131,6 +138,7 @@ interface! {
         coefficients: Ptr<'a, Scalar>,
         witness: Packed<'a>,
         skipped_column: u32,
+        baseline: Packed<'a>,
         value: PtrMut<'a, Scalar>,
         product: PtrMut<'a, Scalar>,
         factor: Ptr<'a, Scalar>,

@@ -91,13 +91,35 @@ pub struct HostGroup<'a> {
     usages: Vec<Usage>,
 }
 
-/// Where a [`Packed`] witness is in its group's buffer.
+/// Where a [`Packed`] witness is in a buffer.
 #[derive(Clone, Copy)]
-struct PackedArrays {
+pub(super) struct PackedArrays {
     ones: Array<u32>,
     is_wide: Array<RankedWord>,
     wide: Array<Limbs>,
     len: usize,
+}
+
+impl PackedArrays {
+    pub fn push<'a>(bundle: &mut Bundle<'a>, witness: &'a Witness) -> Self {
+        let packed = witness.columns();
+        let (ones, is_wide) = (bundle.push(packed.ones()), bundle.push(packed.is_wide().words()));
+        Self { ones, is_wide, wide: bundle.push(packed.wide()), len: packed.len() }
+    }
+
+    pub fn on(self, buffer: &Buffer) -> DeviceWitness<'_> {
+        let packed = args::Packed {
+            ones: buffer.get(self.ones).ptr(),
+            is_wide: args::Bitmap { words: buffer.get(self.is_wide).ptr() },
+            wide: buffer.get(self.wide).cast::<Scalar>().ptr(),
+        };
+        DeviceWitness { packed, len: self.len }
+    }
+}
+
+impl args::Packed<'_> {
+    pub(super) const NONE: Self =
+        Self { ones: Ptr::NULL, is_wide: args::Bitmap { words: Ptr::NULL }, wide: Ptr::NULL };
 }
 
 struct Arrays {
@@ -147,11 +169,8 @@ impl<'a> HostGroup<'a> {
     fn bundle(&self) -> (Bundle<'_>, Arrays) {
         let mut bundle = Bundle::default();
         let wide_sets = self.usages.iter().map(|usage| bundle.push(usage.wide.words())).collect();
-        let witnesses = self.witnesses.iter().map(|witness| witness.columns()).map(|packed| {
-            let (ones, is_wide) =
-                (bundle.push(packed.ones()), bundle.push(packed.is_wide().words()));
-            PackedArrays { ones, is_wide, wide: bundle.push(packed.wide()), len: packed.len() }
-        });
+        let witnesses =
+            self.witnesses.iter().map(|witness| PackedArrays::push(&mut bundle, witness));
         let arrays = Arrays { witnesses: witnesses.collect(), wide_sets };
         (bundle, arrays)
     }
@@ -181,14 +200,7 @@ impl DeviceGroup {
     }
 
     pub fn witness(&self, index: usize) -> DeviceWitness<'_> {
-        let (buffer, PackedArrays { ones, is_wide, wide, len }) =
-            (&self.buffer, self.arrays.witnesses[index]);
-        let packed = args::Packed {
-            ones: buffer.get(ones).ptr(),
-            is_wide: args::Bitmap { words: buffer.get(is_wide).ptr() },
-            wide: buffer.get(wide).cast::<Scalar>().ptr(),
-        };
-        DeviceWitness { packed, len }
+        self.arrays.witnesses[index].on(&self.buffer)
     }
 
     /// How many members of one of the sets are the bit 1 in some witness.
@@ -255,12 +267,8 @@ impl DeviceGroup {
     }
 
     fn args(&self, witnesses: Range<usize>, variables: Selection) -> Result<args::Group<'_>> {
-        let none = args::Packed {
-            ones: Ptr::NULL,
-            is_wide: args::Bitmap { words: Ptr::NULL },
-            wide: Ptr::NULL,
-        };
-        let mut group = args::Group { len: witnesses.len() as u32, witnesses: [none; MAX_GROUP] };
+        let mut group =
+            args::Group { len: witnesses.len() as u32, witnesses: [args::Packed::NONE; MAX_GROUP] };
         for (place, witness) in witnesses.map(|index| self.witness(index)).enumerate() {
             expect_size("variables", witness.len.max(variables.variables().end), witness.len)?;
             group.witnesses[place] = witness.packed;

@@ -136,7 +136,7 @@ impl Device {
             domain_len: circuit.domain_len(),
             aux_len: circuit.aux_len(),
             point_bytes: key.bytes() as usize,
-            circuit_bytes: DeviceCircuit::bytes(circuit),
+            circuit_bytes: DeviceCircuit::bytes(key),
             group_bytes: self.store.visit(key, |entry| entry.group_bytes).unwrap_or(0),
         };
         Demand::new(self.gpu.planner(), sizes)

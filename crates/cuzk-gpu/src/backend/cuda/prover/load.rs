@@ -101,7 +101,7 @@ fn load_circuit(
         return Ok(circuit);
     }
     let allocate = |bytes| device.allocate(bytes, "a circuit", Priority::Needed);
-    let upload = |pace: &Pace| DeviceCircuit::upload(&device.gpu, key.circuit(), allocate, pace);
+    let upload = |pace: &Pace| DeviceCircuit::upload(&device.gpu, key, allocate, pace);
     let circuit = Arc::new(queue.wait_for("load circuit", upload)?);
     let _replaced = device.store.visit(key, |entry| entry.circuit.replace(circuit.clone()));
     Ok(circuit)

@@ -92,7 +92,7 @@ impl Store {
             chunks: Query::SUMMED.into_iter().flat_map(chunks).collect(),
             group_bytes: 0,
             spare_staging: Vec::new(),
-            bytes: DeviceCircuit::bytes(key.circuit()) + key.bytes() as usize,
+            bytes: DeviceCircuit::bytes(key) + key.bytes() as usize,
         });
         entry.last_used = Instant::now();
         visit(entry)

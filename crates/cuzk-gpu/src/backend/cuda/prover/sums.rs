@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::device::Device;
 use super::load::{self, Checks};
-use super::quotient::{density, quotient};
+use super::quotient::quotient;
 use super::ranges::Pass;
 use super::staging::{self, Staged};
 use crate::arith::Curve;
@@ -63,7 +63,8 @@ fn sum_group(
     let _pinning = (keep == Keep::Reserved).then(|| device.pinner.hold());
     let sets = VARIABLE_SETS.map(|query| query.variables(key.circuit()));
     let host = HostGroup::new(witnesses, &sets.each_ref().map(|set| &**set));
-    let densities: Vec<_> = witnesses.par_iter().map(|witness| density(key, witness)).collect();
+    let densities: Vec<_> =
+        witnesses.par_iter().map(|witness| key.quotient_density(witness)).collect();
 
     let early = if tuning.early_upload {
         staging::on_device(device, key, host.bytes(), false)?
