@@ -3,6 +3,8 @@
 mod background;
 mod budget;
 mod devices;
+#[cfg(feature = "emulator")]
+mod emulated;
 mod fake;
 mod faults;
 mod fixture;
