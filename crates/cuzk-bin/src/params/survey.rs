@@ -1,16 +1,18 @@
-//! What can be told of a key at once, without compiling its circuit or reading it through.
+//! What can be told of a key without compiling its circuit.
 
 use std::fs::{File, TryLockError};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use blstrs::{G1Affine, G2Affine};
 use cuzk_pce::filecoin::CircuitId;
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 use serde::Serialize;
 
-use super::Store;
 use super::download::{aria2_path, partial_path};
+use super::{Admitted, Store};
 
 /// The bytes of a point in each list of a `.params` file. A `.vk` file has only the first list.
 const POINT_BYTES: [u64; 6] = [96, 96, 96, 96, 96, 192];
@@ -60,9 +62,25 @@ impl Store {
         }
     }
 
-    fn origin(&self, circuit: CircuitId) -> Result<Origin> {
+    /// Admits a key, and checks that its `.params` has all the points that its counts promise.
+    pub(crate) fn admit_whole(&self, circuit: CircuitId) -> Result<Admitted> {
         let (admitted, path) = (self.admit(circuit)?, self.path(circuit.params_file()));
         ensure!(!ends_early(&path, &POINT_BYTES), "{} is truncated", path.display());
+        Ok(admitted)
+    }
+
+    /// Reads a key through: one of Filecoin's for its digest, and a test key, which has none in the
+    /// manifest, for points that are off the curve. `pause` is called before each read.
+    pub(crate) fn audit_key(&self, circuit: CircuitId, pause: &dyn Fn()) -> Result<()> {
+        if self.verifying_key(circuit)?.official {
+            return self.audit_official(circuit, pause);
+        }
+        let path = self.path(circuit.params_file());
+        check_points(&path, pause).with_context(|| format!("{} is damaged", path.display()))
+    }
+
+    fn origin(&self, circuit: CircuitId) -> Result<Origin> {
+        let (admitted, path) = (self.admit_whole(circuit)?, self.path(circuit.params_file()));
         match self.digests.remembered(&path) {
             _ if !admitted.official => Ok(Origin::Test),
             Some(_) => self.audit_official(circuit, &|| ()).map(|()| Origin::Verified),
@@ -99,14 +117,45 @@ pub(super) fn miner_is_fetching(path: &Path) -> bool {
     File::open(path.with_file_name("fetch.lock")).ok().and_then(holder).is_some()
 }
 
-/// Whether a key's file is there, and is shorter than the counts in it say.
-fn ends_early(path: &Path, point_bytes: &[u64]) -> bool {
+/// Where each list of points is in a key's file; `None` if the file is shorter than its counts say.
+fn lists(file: &File, point_bytes: &[u64]) -> Option<Vec<Range<u64>>> {
     const FIXED_POINTS_BYTES: u64 = 3 * 96 + 3 * 192;
-    let Ok(file) = File::open(path) else { return false };
-    let end = point_bytes.iter().try_fold(FIXED_POINTS_BYTES, |offset, point| {
-        let mut count = [0; 4];
-        file.read_exact_at(&mut count, offset).ok()?;
-        Some(offset + 4 + point * u64::from(u32::from_be_bytes(count)))
-    });
-    end.is_none_or(|end| file.read_exact_at(&mut [0], end - 1).is_err())
+    let (mut lists, mut end) = (Vec::new(), FIXED_POINTS_BYTES);
+    for point in point_bytes {
+        let (mut count, start) = ([0; 4], end + 4);
+        file.read_exact_at(&mut count, end).ok()?;
+        end = start + point * u64::from(u32::from_be_bytes(count));
+        lists.push(start..end);
+    }
+    file.read_exact_at(&mut [0], end - 1).ok().map(|()| lists)
+}
+
+/// Whether a key's file is there, and is cut short.
+fn ends_early(path: &Path, point_bytes: &[u64]) -> bool {
+    File::open(path).is_ok_and(|file| lists(&file, point_bytes).is_none())
+}
+
+fn check_points(path: &Path, pause: &dyn Fn()) -> Result<()> {
+    /// A whole number of points in either group.
+    const READ_BYTES: u64 = 192 << 13;
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    let lists = lists(&file, &POINT_BYTES).context("it is truncated")?;
+    for (list, size) in lists.into_iter().zip(POINT_BYTES) {
+        for start in list.clone().step_by(READ_BYTES as usize) {
+            pause();
+            bytes.resize(READ_BYTES.min(list.end - start) as usize, 0);
+            file.read_exact_at(&mut bytes, start)?;
+            if let Some(index) = bytes.chunks(size as usize).position(|point| !is_on_curve(point)) {
+                bail!("the point at byte {} is not on the curve", start + index as u64 * size);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Takes an uncompressed point of either group.
+fn is_on_curve(point: &[u8]) -> bool {
+    let g1 = |bytes| G1Affine::from_uncompressed_unchecked(bytes).is_some();
+    let g2 = |bytes| G2Affine::from_uncompressed_unchecked(bytes).is_some();
+    point.try_into().map(g1).or_else(|_| point.try_into().map(g2)).is_ok_and(bool::from)
 }

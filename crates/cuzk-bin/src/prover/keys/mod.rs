@@ -3,7 +3,6 @@
 //! Each circuit stands alone, so a slow or hung file delays no other's jobs. What a key takes from
 //! the RAM budget is the engine's to know, and where its points are is the back ends'.
 
-mod audit;
 mod files;
 mod key;
 mod record;

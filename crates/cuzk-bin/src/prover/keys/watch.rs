@@ -12,7 +12,6 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::Keys;
-use super::audit::audit;
 use super::files::{Download, Files};
 use super::record::{Check, KeyState};
 use crate::prover::threads::detached;
@@ -79,7 +78,7 @@ impl Keys {
                 && admitted.as_ref() != Some(&files)
                 && self.answers(circuit, &files).await.is_ok_and(|answers| answers)
             {
-                let outcome = self.on_disk(move |store| store.admit(circuit)).await;
+                let outcome = self.on_disk(move |store| store.admit_whole(circuit)).await;
                 self.update(circuit, |record| match outcome {
                     Ok(_) => {
                         record.passed(Check::Admission, &files);
@@ -143,7 +142,7 @@ impl Keys {
             }
             let keys = self.clone();
             let outcome = detached(move || {
-                audit(keys.store(), circuit, &|| {
+                keys.store().audit_key(circuit, &|| {
                     while !is_small && keys.is_busy() {
                         std::thread::sleep(Duration::from_millis(100));
                     }
