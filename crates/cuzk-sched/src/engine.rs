@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cuzk_gpu::backend::{Keep, KeyWork};
 use cuzk_gpu::{Backend, ProvingKey};
@@ -22,9 +22,12 @@ use crate::status::Snapshot;
 use crate::timeline::Timeline;
 use crate::work::Shared;
 
+/// Cancelled calls return within a slice, so one that takes this long is stuck.
+const DROP_PATIENCE: Duration = Duration::from_secs(10);
+
 /// Takes jobs from any thread, and proves them on its devices.
 ///
-/// Dropping it cancels all jobs, and waits until no call is left in a working device.
+/// Dropping it cancels all jobs, and waits up to 10 s for their calls to leave the devices.
 pub struct Engine {
     shared: Arc<Shared>,
     next_job: AtomicU64,
@@ -204,7 +207,9 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.shared.update(|state| state.stop(&Error::Cancelled));
-        self.shared.wait_until(State::devices_are_idle);
+        // The clock's ticks have this looked at again.
+        let began = Instant::now();
+        self.shared.wait_until(|state| state.devices_are_idle() || began.elapsed() > DROP_PATIENCE);
     }
 }
 

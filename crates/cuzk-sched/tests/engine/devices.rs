@@ -1,6 +1,7 @@
 //! Several devices. All of this is a simulation: the devices are fakes that sleep.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -68,6 +69,16 @@ fn a_device_that_hangs_in_its_self_test_holds_up_no_key_and_no_job() {
     assert!(rig.check_devices().is_ok());
     never.open();
     until(|| stuck.holds(&key) == Some(Keep::Reserved));
+}
+
+#[test]
+fn a_device_that_hangs_does_not_keep_the_engine_from_being_dropped() {
+    let (never, has_returned) = (Latch::default(), Arc::new(AtomicBool::new(false)));
+    let (wait, flag) = (never.at(Step::SelfTest), has_returned.clone());
+    let stuck = Fake::new(move |visit| (wait(visit), flag.store(true, SeqCst)).0);
+    drop(Engine::new(vec![stuck], config()).unwrap());
+    assert!(!has_returned.load(SeqCst));
+    never.open();
 }
 
 /// With `--nocapture` it prints the table in the scheduling guide.
