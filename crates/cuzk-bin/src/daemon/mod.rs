@@ -134,7 +134,7 @@ async fn until_replaced(
     sockets: &Sockets,
     signals: &mut Signals,
 ) -> Result<Successor> {
-    let Daemon { prover, jobs, .. } = &*server.daemon;
+    let Daemon { prover, admission, jobs, .. } = &*server.daemon;
     let ((report_fault, mut fault), (report_loss, mut loss)) = (mpsc::channel(1), mpsc::channel(1));
     let earliest =
         Instant::now() + jobs.predecessor.as_ref().map_or(Duration::ZERO, |_| MIN_LIFETIME);
@@ -152,6 +152,10 @@ async fn until_replaced(
             _ = signals.reload.recv() => ("SIGHUP".to_owned(), prover.readiness().is_err(), false),
         };
         info!(why, "starting a new process");
+        if is_lost {
+            // It would fail at once, and Curio would spend all of a task's tries in that time.
+            admission.defer_sealing();
+        }
         match reload(server, sockets, may_be_unready).await {
             Ok(successor) => return Ok(successor),
             Err(error) if is_lost => return Err(error.context(format!("no device remains: {why}"))),

@@ -78,10 +78,7 @@ impl Server {
         until(|| !admission.has_earlier_requests()).await;
         let is_idle = || admission.lowest_class().is_none() && !jobs.any_unfetched(PATIENCE);
         let _ = timeout(LINGER, until(is_idle)).await;
-        // GOAWAY goes out first, so that a caller's next try waits for the next process.
         self.grpc.closing.cancel();
-        sleep(POLL).await;
-        admission.refuse_deferred();
         self.finish().await;
     }
 
@@ -93,8 +90,11 @@ impl Server {
 
     /// Waits until every call is answered and every job has ended.
     pub async fn finish(mut self) {
-        self.outlive_predecessor().await;
         let admission = &self.daemon.admission;
+        // GOAWAY goes out first, so that a refused caller's next try is for the next process.
+        sleep(POLL).await;
+        admission.refuse_deferred();
+        self.outlive_predecessor().await;
         let mut busy = Instant::now();
         let lingered = until(|| {
             if admission.lowest_class().is_some() {

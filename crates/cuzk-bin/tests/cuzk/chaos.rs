@@ -1,7 +1,7 @@
 //! Mixed calls and cancellations, through reloads, key damage and repair, and a failing log.
 //!
-//! `CUZK_CHAOS_CALLS` and `CUZK_CHAOS_SEED` give other runs; `CUZK_CHAOS_SEALING` makes that many
-//! calls in a thousand PoRep or SnapDeals.
+//! `CUZK_CHAOS_CALLS`, `CUZK_CHAOS_CLIENTS` and `CUZK_CHAOS_SEED` give other runs, and
+//! `CUZK_CHAOS_SEALING` makes that many calls in a thousand PoRep or SnapDeals.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -17,12 +17,11 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::service::Service;
 use crate::support::*;
-
-const CLIENTS: u64 = 6;
 
 struct Run<'a> {
     home: &'a Home,
@@ -57,7 +56,8 @@ impl Run<'_> {
             _ => WINDOW,
         };
         // Neighbours often have equal content, and few ids serve for all.
-        let request = sample(circuit, if rng.gen_bool(0.3) { number / 4 * 4 } else { number });
+        let content = if rng.gen_bool(0.3) { number / 4 * 4 } else { number };
+        let request = spawn_blocking(move || sample(circuit, content)).await.unwrap();
         let (wanted, damage) =
             (format!("id-{}", rng.gen_range(0..8)), self.damage.load(Ordering::SeqCst));
         let delay = Duration::from_millis(rng.gen_range(0..200));
@@ -92,7 +92,7 @@ impl Run<'_> {
             assert_says(&answer.error_message, circuit.params_file().name);
             return self.count("calls failed, naming the damaged key");
         }
-        assert_proves(&request, &answer);
+        spawn_blocking(move || assert_proves(&request, &answer)).await.unwrap();
         self.count(format!("calls proved and verified: {circuit}"));
     }
 
@@ -183,7 +183,7 @@ async fn every_call_ends_in_its_own_proof_or_names_a_damaged_file() {
     let (begun, damage, counts) = Default::default();
     let run = Run { home: &home, seed, calls, sealing, begun, damage, counts };
     let shared = service.connect().await;
-    let clients = join_all((0..CLIENTS).map(async |index| {
+    let clients = join_all((0..setting("CUZK_CHAOS_CLIENTS", 6)).map(async |index| {
         run.client(if index % 2 == 0 { shared.clone() } else { Caller::to(&home.socket()).await })
             .await;
     }));

@@ -5,8 +5,8 @@ use cuzk_pce::filecoin::Kind;
 use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
 
+use super::job::Cancellation;
 use super::outcome::{Outcome, Reason};
-use super::table::Cancellation;
 use crate::proto::Job;
 use crate::prover::kind_name;
 

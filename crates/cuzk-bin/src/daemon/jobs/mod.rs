@@ -4,10 +4,12 @@ mod content;
 mod counters;
 mod failed;
 mod history;
+mod job;
 mod outcome;
 mod predecessor;
 mod table;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -16,8 +18,9 @@ use bytes::Bytes;
 pub(super) use counters::{KIND, kind_label, register};
 use cuzk_pce::filecoin::Request;
 use cuzk_sched::{Class, Options};
+use futures_util::FutureExt;
 pub(super) use history::Stopwatch;
-pub(super) use table::{Delivery, Subscription};
+pub(super) use job::{Delivery, Subscription};
 use tokio::task::{JoinError, spawn_blocking};
 use tonic::{Code, Streaming};
 use tracing::info;
@@ -26,9 +29,10 @@ use self::content::Content;
 use self::counters::Counters;
 use self::failed::FailedRequests;
 use self::history::{History, Record};
+use self::job::{Handle, answer_without_proof};
 use self::outcome::Outcome;
 use self::predecessor::Predecessor;
-use self::table::{Handle, Responder, Table, TooManyIds, answer_without_proof};
+use self::table::{Responder, Table, TooManyIds};
 use super::admission::Permit;
 use crate::client::{self, Client};
 use crate::config::Config;
@@ -133,9 +137,10 @@ impl Jobs {
     ) {
         let (kind, id) = (request.kind, options.label.clone());
         let copy = permit.covers_whole_job().then(|| request.clone());
+        let proving = AssertUnwindSafe(self.prove(request, options, &mut permit, &record));
         let outcome = tokio::select! {
             why = responder.cancelled() => Outcome::Cancelled(why),
-            outcome = self.prove(request, options, &mut permit, &record) => outcome,
+            outcome = proving.catch_unwind() => outcome.unwrap_or_else(|_| Outcome::panicked()),
         };
         let (job, failed) = (outcome.close(record), matches!(outcome, Outcome::Failed(..)));
         self.counters.count_outcome(kind, &outcome, &job);

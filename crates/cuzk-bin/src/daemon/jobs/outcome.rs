@@ -4,7 +4,7 @@ use cuzk_pce::filecoin;
 use tracing::{info, warn};
 
 use super::history::Record;
-use super::table::{Cancellation, answer_without_proof};
+use super::job::{Cancellation, PANICKED, answer_without_proof};
 use crate::proto::await_proof_response::Status;
 use crate::proto::job::State;
 use crate::proto::{AwaitProofResponse as Answer, Job};
@@ -67,6 +67,10 @@ impl From<anyhow::Result<Proof>> for Outcome {
 }
 
 impl Outcome {
+    pub fn panicked() -> Self {
+        Self::Failed(Reason::Internal, PANICKED.into())
+    }
+
     /// Closes the job's record, and logs it.
     pub fn close(&self, record: Record) -> Job {
         let job = match self {

@@ -1,178 +1,27 @@
 //! The table of jobs: shared by content, found by id, and forgotten in time.
-//!
-//! A [`Job`] is one proof being made. It runs for as long as somebody holds an [`Interest`] in it:
-//! a waiting `Prove` call, or an id that `SubmitProof` handed out.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use cuzk_sched::Class;
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::content::Content;
+use super::job::{
+    Cancellation, Delivery, Handle, Interest, Job, PANICKED, Subscription, answer_without_proof,
+};
 use crate::proto::await_proof_response::Status;
 use crate::proto::{AwaitProofResponse as Answer, InheritedResult};
 
 /// With this many ids, the results that have been fetched are forgotten early.
 const MAX_IDS: usize = 1 << 16;
-/// A caller's own clock ends its call, and runs ahead of the daemon's by the time in transit.
-const DEADLINE_SLACK: Duration = Duration::from_millis(500);
-
-/// An answer with no proof.
-pub(super) fn answer_without_proof(status: Status, message: &str) -> Answer {
-    Answer { status: status.into(), error_message: message.into(), ..Answer::default() }
-}
 
 /// `SubmitProof` found no room for another result.
 #[derive(Debug, thiserror::Error)]
 #[error("{MAX_IDS} submitted jobs have not been fetched: call AwaitProof for them, or use Prove")]
 pub(crate) struct TooManyIds;
-
-/// How the last caller of a job came to want it no more.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Cancellation {
-    #[default]
-    CallerLeft,
-    DeadlinePassed,
-    Requested,
-}
-
-impl Cancellation {
-    pub const ALL: [Self; 3] = [Self::CallerLeft, Self::DeadlinePassed, Self::Requested];
-
-    /// Its label in metrics, and its description.
-    pub fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::CallerLeft => ("caller_left", "the caller hung up"),
-            Self::DeadlinePassed => ("deadline", "the caller's deadline passed"),
-            Self::Requested => ("requested", "CancelProof was called"),
-        }
-    }
-}
-
-struct Job {
-    content: Content,
-    /// Jobs with a lower rank go first.
-    rank: (Class, Instant),
-    stop: CancellationToken,
-    interest: Weak<Interest>,
-    cancellation: Mutex<Cancellation>,
-    end: SetOnce<(Answer, Instant)>,
-}
-
-/// Stops a job when it is dropped. All who want that job share one.
-type Interest = DropGuard;
-
-impl Job {
-    fn new(content: Content, class: Class) -> (Arc<Self>, Arc<Interest>) {
-        let stop = CancellationToken::new();
-        let held = Arc::new(stop.clone().drop_guard());
-        let (rank, interest) = ((class, Instant::now()), Arc::downgrade(&held));
-        let (cancellation, end) = Default::default();
-        (Arc::new(Self { content, rank, stop, interest, cancellation, end }), held)
-    }
-
-    /// An interest in it, unless it has been given up or has ended with no proof.
-    fn join(&self) -> Option<Arc<Interest>> {
-        match self.end.get() {
-            None => self.interest.upgrade(),
-            Some((answer, _)) => (answer.status() == Status::Completed)
-                .then(|| Arc::new(self.stop.clone().drop_guard())),
-        }
-    }
-
-    fn ended(&self) -> Option<Instant> {
-        self.end.get().map(|&(_, at)| at)
-    }
-}
-
-/// A job under the id that callers know it by.
-pub(crate) struct Handle {
-    pub id: String,
-    job: Arc<Job>,
-    cancelled: CancellationToken,
-    /// One for each `SubmitProof` whose result has not been fetched.
-    submitters: Mutex<Vec<Arc<Interest>>>,
-}
-
-impl Handle {
-    fn new(id: String, job: Arc<Job>, submitters: Vec<Arc<Interest>>) -> Arc<Self> {
-        let (cancelled, submitters) = (CancellationToken::new(), Mutex::new(submitters));
-        Arc::new(Self { id, job, cancelled, submitters })
-    }
-
-    /// The job's answer, if it has ended or this id has been cancelled.
-    fn answer(&self) -> Option<Answer> {
-        let answer = match self.cancelled.is_cancelled() {
-            true => answer_without_proof(Status::Cancelled, Cancellation::Requested.names().1),
-            false => self.job.end.get()?.0.clone(),
-        };
-        Some(Answer { job_id: self.id.clone(), ..answer })
-    }
-
-    /// Waits for the answer.
-    pub async fn wait(&self) -> Answer {
-        self.cancelled.run_until_cancelled(self.job.end.wait()).await;
-        self.answer().unwrap_or_default()
-    }
-
-    /// Waits for the answer on behalf of one submitter.
-    pub(super) async fn fetch(&self) -> Answer {
-        let answer = self.wait().await;
-        self.submitters.lock().pop();
-        answer
-    }
-
-    /// Withdraws all who asked under this id. Says whether the job had not yet ended.
-    pub(super) fn cancel(&self) -> bool {
-        let running = self.answer().is_none();
-        if running {
-            *self.job.cancellation.lock() = Cancellation::Requested;
-            self.cancelled.cancel();
-            self.submitters.lock().clear();
-        }
-        running
-    }
-
-    fn is_unfetched(&self) -> bool {
-        !self.submitters.lock().is_empty()
-    }
-}
-
-/// How a caller gets its result.
-#[derive(Clone, Copy)]
-pub(crate) enum Delivery {
-    /// In the same call, which may have a deadline.
-    Direct(Option<Instant>),
-    /// By asking for the id later.
-    Fetched,
-}
-
-/// A caller's hold on a job. When the last one goes, the job is cancelled.
-pub(crate) struct Subscription {
-    pub handle: Arc<Handle>,
-    /// How many unfinished jobs come first.
-    pub position: usize,
-    delivery: Delivery,
-    _interest: Arc<Interest>,
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        let Delivery::Direct(deadline) = self.delivery else { return };
-        *self.handle.job.cancellation.lock() = if self.handle.cancelled.is_cancelled() {
-            Cancellation::Requested
-        } else if deadline.is_some_and(|deadline| Instant::now() + DEADLINE_SLACK >= deadline) {
-            Cancellation::DeadlinePassed
-        } else {
-            Cancellation::CallerLeft
-        };
-    }
-}
 
 /// The duty to answer a new job. If it is dropped first, as in a panic, the job fails.
 pub(super) struct Responder {
@@ -296,7 +145,7 @@ impl Table {
                     let (job, interest) = Job::new(content, class);
                     state.by_content.insert(content, job.clone());
                     state.unfinished.push(job.clone());
-                    let answer = answer_without_proof(Status::Failed, "the job ended in a panic");
+                    let answer = answer_without_proof(Status::Failed, PANICKED);
                     (job.clone(), interest, Some(Responder { table: self.clone(), job, answer }))
                 }
             };

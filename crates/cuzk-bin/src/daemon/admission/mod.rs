@@ -3,8 +3,9 @@
 //! A request that does not fit waits for its turn, and is not read meanwhile. Nothing here knows
 //! how requests travel.
 
+mod queue;
+
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,11 +15,11 @@ use cuzk_sched::{Charge, Class, Options};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+pub(super) use self::queue::WAITING_BYTES;
+use self::queue::{Account, Entry, Queue, Rank, State};
 use crate::config::{Config, Size};
 use crate::prover::{self, Proof, Prover, class};
 
-/// The most that a transport may buffer of a request that waits.
-pub(super) const WAITING_BYTES: u64 = 320 << 10;
 /// What a request counts for at least, which bounds the number of small ones.
 const MIN_BYTES: u64 = 64 << 10;
 
@@ -133,10 +134,10 @@ impl Admission {
         queue.entries.keys().rev().find(|rank| !rank.is_deferred(queue.cutoff)).map(|it| it.class)
     }
 
-    /// Makes all sealing that arrives from now on wait, so that a drain can end.
+    /// Makes all sealing that arrives from now on wait, because this process is about to end.
     pub(super) fn defer_sealing(&self) {
         let mut queue = self.0.lock();
-        queue.cutoff = Some(queue.arrivals);
+        queue.cutoff = queue.cutoff.or(Some(queue.arrivals));
     }
 
     /// Whether a request is left that arrived before [`defer_sealing`](Self::defer_sealing).
@@ -190,103 +191,6 @@ impl Drop for Ticket {
         let mut queue = self.admission.0.lock();
         queue.entries.remove(&self.rank);
         queue.dispatch();
-    }
-}
-
-/// The order in which requests are admitted.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    class: Class,
-    priority: Reverse<i32>,
-    number: u64,
-}
-
-impl Rank {
-    fn is_deferred(&self, cutoff: Option<u64>) -> bool {
-        self.class == Class::Bulk && cutoff.is_some_and(|cutoff| self.number >= cutoff)
-    }
-}
-
-/// Which part of the memory budget pays for a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Account {
-    Queue,
-    Engine,
-}
-
-enum State {
-    Waiting(oneshot::Sender<Account>),
-    Admitted(Account),
-}
-
-struct Entry {
-    kind: Kind,
-    bytes: u64,
-    since: Instant,
-    state: State,
-}
-
-impl Entry {
-    fn waits(&self) -> bool {
-        matches!(self.state, State::Waiting(_))
-    }
-}
-
-#[derive(Default)]
-struct Queue {
-    limit: u64,
-    entries: BTreeMap<Rank, Entry>,
-    arrivals: u64,
-    /// The number of the first request that came during a drain.
-    cutoff: Option<u64>,
-}
-
-impl Queue {
-    /// Admits the waiting requests that fit, in their order.
-    ///
-    /// Each class stops short of the limit, which leaves room for the more urgent ones. A kind that
-    /// has nothing admitted does not wait for room: the engine's budget pays for its one request.
-    /// So neither a request larger than the queue nor a kind that is stuck holds up another.
-    fn dispatch(&mut self) {
-        let (mut used, mut buffered, mut kinds_admitted) = (0, 0, Vec::new());
-        for entry in self.entries.values() {
-            match entry.state {
-                State::Waiting(_) => buffered += entry.bytes.min(WAITING_BYTES),
-                State::Admitted(Account::Queue) => used += entry.bytes,
-                State::Admitted(Account::Engine) => {}
-            }
-            if !entry.waits() && !kinds_admitted.contains(&entry.kind) {
-                kinds_admitted.push(entry.kind);
-            }
-        }
-        let mut blocked = false;
-        let waiting = self.entries.iter_mut().filter(|(_, entry)| entry.waits());
-        for (rank, entry) in waiting.filter(|(rank, _)| !rank.is_deferred(self.cutoff)) {
-            let own_buffer = entry.bytes.min(WAITING_BYTES);
-            let share = match rank.class {
-                Class::Urgent => self.limit,
-                Class::Deadline => self.limit / 16 * 15,
-                // Sealing pays for the buffers of all who wait, but keeps a third of its share.
-                Class::Bulk => self.limit / 16 * 12 - (buffered - own_buffer).min(self.limit / 2),
-            };
-            let account = if !blocked && used + entry.bytes <= share {
-                used += entry.bytes;
-                Account::Queue
-            } else if kinds_admitted.contains(&entry.kind) {
-                blocked = true;
-                continue;
-            } else {
-                Account::Engine
-            };
-            buffered -= own_buffer;
-            kinds_admitted.push(entry.kind);
-            if let State::Waiting(wake) =
-                std::mem::replace(&mut entry.state, State::Admitted(account))
-            {
-                // A caller that has left is about to drop its ticket.
-                let _ = wake.send(account);
-            }
-        }
     }
 }
 
