@@ -100,9 +100,9 @@ fn leading_id(line: &[u8]) -> Option<u64> {
 
 /// Serves tasks until standard input ends and all are answered, or the parent is gone.
 pub(crate) async fn run(args: &Args, config: &Config) -> Result<()> {
+    let route = Route::for_service(&args.route, config)?;
     // The parent waits 5 s for this line, and never again starts a child that misses it.
     print_line(format!("{} processor ready", args.stage.name())).await?;
-    let route = Route::for_service(&args.route, config)?;
     let limit = config.daemon.max_request_size.0;
     let serve = read_tasks(limit)
         .try_for_each_concurrent(usize::from(IN_FLIGHT), |task| answer(&route, args.stage, task));
