@@ -12,6 +12,8 @@ pub mod point_ntt;
 mod queue;
 pub mod r1cs;
 mod results;
+#[cfg(all(test, feature = "emulator"))]
+mod tests;
 pub mod witness;
 
 pub use gpu::{DevicePoint, Gpu};

@@ -218,7 +218,7 @@ impl<'a> Queue<'a> {
             let (start, mut has_waited) = (Instant::now(), false);
             while running.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
                 has_waited = true;
-                if !pace.is_stepping() {
+                if !pace.is_alive() {
                     continue;
                 }
                 if outcome.is_err() {

@@ -89,10 +89,11 @@ impl DeviceCircuit {
         allocate: impl FnOnce(usize) -> Result<Idle>,
         pace: &Pace,
     ) -> Result<Self> {
+        pace.step()?;
         let circuit = &**key.circuit();
         let tiles = tiles(key, gpu.scalars.spmv.function.threads());
         let csr = Matrix::ALL.par_iter().map(|&matrix| csr(circuit, matrix));
-        let csr = pace.step(|| csr.collect::<Result<Vec<_>>>())?;
+        let csr = csr.collect::<Result<Vec<_>>>()?;
         let sets = VARIABLE_SETS.map(|query| query.variables(circuit).into_owned());
 
         let mut bundle = Bundle::default();

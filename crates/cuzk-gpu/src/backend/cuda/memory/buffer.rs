@@ -46,10 +46,15 @@ impl Buffer {
     }
 
     /// Keeps device memory for a later copy, which then waits only for the kernels queued so far.
-    pub fn retire(self) -> Option<Idle> {
-        let Storage::Device(allocation) = self.0 else { return None };
-        let mark = Some(Arc::new(allocation.context().compute().mark().ok()?));
-        Some(Idle { allocation, mark })
+    /// Host memory is freed.
+    pub fn retire(self, pace: &Pace) -> Result<Option<Idle>> {
+        match self.0 {
+            Storage::Host(pinned) => pinned.free(pace).map(|()| None),
+            Storage::Device(allocation) => {
+                let mark = Some(Arc::new(allocation.context().compute().mark()?));
+                Ok(Some(Idle { allocation, mark }))
+            }
+        }
     }
 
     fn extent(&self) -> (u64, usize) {
@@ -138,12 +143,10 @@ impl<'a> Bundle<'a> {
         for &(offset, bytes) in &self.arrays {
             let pieces = pages[offset..].chunks_mut(Pages::PIECE).zip(bytes.chunks(Pages::PIECE));
             for (to, from) in pieces {
-                pace.step(|| {
-                    to[..from.len()].copy_from_slice(from);
-                    Ok(())
-                })?;
+                pace.step()?;
+                to[..from.len()].copy_from_slice(from);
             }
         }
-        Ok(pages.pin_in_pieces(context, pace)?.into())
+        Ok(pages.pin_in_pieces(context, Pages::PIECE, pace)?.into())
     }
 }

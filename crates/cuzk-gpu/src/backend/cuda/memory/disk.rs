@@ -1,6 +1,5 @@
 //! Reading keys, which may take any time, without holding up urgent work.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -22,7 +21,15 @@ impl Disk {
     }
 
     /// Fills `out` with the points of `query` from `first` on, as the file holds them.
-    pub fn read(&self, key: &ProvingKey, query: Query, first: usize, out: &mut [u8]) -> Result<()> {
+    pub fn read(
+        &self,
+        pace: &Pace,
+        key: &ProvingKey,
+        query: Query,
+        first: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let _reading = pace.read()?;
         if let Some(rate) = self.rate {
             let mut busy_until = self.busy_until.lock();
             let time = Duration::from_secs_f64(out.len() as f64 / rate as f64);
@@ -31,12 +38,14 @@ impl Disk {
             drop(busy_until);
             std::thread::sleep(wait);
         }
-        let points: Range<usize> = first..first + out.len() / query.curve().point_bytes();
-        key.read(query, points, out)
+        key.read(query, first..first + out.len() / query.curve().point_bytes(), out)
     }
 }
 
-/// The yield points of threads that read and pin. Each short piece of such work is a *step*.
+/// How long after a step its thread counts as alive. Any step but a read takes far less.
+const STEP_TIME: Duration = Duration::from_secs(2);
+
+/// The yield points of threads that read, copy and pin. Each short piece of such work is a *step*.
 #[derive(Default)]
 pub struct Pace {
     state: Mutex<State>,
@@ -47,27 +56,30 @@ pub struct Pace {
 struct State {
     holds: usize,
     is_cancelled: bool,
-    in_step: usize,
-    has_stepped: bool,
+    reads: usize,
+    last_step: Option<Instant>,
 }
 
 /// While this lives, no step begins.
 pub struct Hold<'a>(&'a Pace);
 
+/// While this lives, its thread waits for the disk.
+pub struct Reading<'a>(&'a Pace);
+
 impl Pace {
-    /// Does `work` once nothing holds it back.
-    pub fn step<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Begins a step, once nothing holds it back.
+    pub fn step(&self) -> Result<()> {
         let mut state = self.state.lock();
         self.changed.wait_while(&mut state, |state| state.holds > 0 && !state.is_cancelled);
-        if state.is_cancelled {
-            return Err(Error::Cancelled);
-        }
-        state.in_step += 1;
-        drop(state);
-        let outcome = work();
-        let mut state = self.state.lock();
-        (state.in_step, state.has_stepped) = (state.in_step - 1, true);
-        outcome
+        state.last_step = Some(Instant::now());
+        if state.is_cancelled { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Begins a step that may take any time.
+    pub fn read(&self) -> Result<Reading<'_>> {
+        self.step()?;
+        self.state.lock().reads += 1;
+        Ok(Reading(self))
     }
 
     pub fn hold(&self) -> Hold<'_> {
@@ -81,11 +93,16 @@ impl Pace {
         self.changed.notify_all();
     }
 
-    /// Whether a step is under way, or has ended since the last call. If not, the threads are
-    /// waiting for the GPU.
-    pub fn is_stepping(&self) -> bool {
-        let mut state = self.state.lock();
-        std::mem::take(&mut state.has_stepped) || state.in_step > 0
+    /// Whether a thread is reading, or has just begun a step. If not, they are waiting for the GPU.
+    pub fn is_alive(&self) -> bool {
+        let state = self.state.lock();
+        state.reads > 0 || state.last_step.is_some_and(|step| step.elapsed() < STEP_TIME)
+    }
+}
+
+impl Drop for Reading<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().reads -= 1;
     }
 }
 

@@ -22,25 +22,31 @@ impl Pages {
     pub fn new(bytes: usize, what: &'static str) -> Result<Self> {
         let pages = MmapMut::map_anon(bytes.max(1))
             .map_err(|_| Error::OutOfMemory { what, bytes: bytes as u64 })?;
-        // Only a hint: huge pages are quicker to fault in and to lock.
+        // Huge pages are quicker to fault in and to lock, and a child process would have to copy
+        // locked pages. Both are only hints.
         #[cfg(target_os = "linux")]
-        let _ = pages.advise(Advice::HugePage);
+        let _ = [Advice::HugePage, Advice::DontFork].map(|advice| pages.advise(advice));
         Ok(Self(pages))
     }
 
     /// Locks the pages as one range, which copies can use.
-    pub fn pin(mut self, context: &Arc<Context>) -> Result<Pinned> {
-        // SAFETY: `Pinned` drops its registrations before its pages.
-        let registration = unsafe { context.pin(&mut self) }?;
-        Ok(Pinned { _registrations: vec![registration], pages: self })
+    pub fn pin(self, context: &Arc<Context>) -> Result<Pinned> {
+        self.pin_in_pieces(context, usize::MAX, &Pace::default())
     }
 
-    /// Locks the pages with yield points on the way. Only kernels can use the result as a whole.
-    pub(super) fn pin_in_pieces(self, context: &Arc<Context>, pace: &Pace) -> Result<Pinned> {
-        let mut pinned = Pinned { _registrations: Vec::new(), pages: self };
-        for piece in pinned.pages.chunks_mut(Self::PIECE) {
-            // SAFETY: as above.
-            pinned._registrations.push(pace.step(|| unsafe { context.pin(piece) })?);
+    /// Locks the pages with a yield point before each piece. A copy cannot cross pieces.
+    pub(super) fn pin_in_pieces(
+        mut self,
+        context: &Arc<Context>,
+        piece_bytes: usize,
+        pace: &Pace,
+    ) -> Result<Pinned> {
+        let (address, bytes) = (self.as_mut_ptr() as u64, self.len());
+        let mut pinned = Pinned { registrations: Vec::new(), pages: self, address, bytes };
+        for piece in pinned.pages.chunks_mut(piece_bytes) {
+            pace.step()?;
+            // SAFETY: `Pinned` drops its registrations before its pages.
+            pinned.registrations.push(unsafe { context.pin(piece) }?);
         }
         Ok(pinned)
     }
@@ -62,17 +68,28 @@ impl DerefMut for Pages {
 
 /// Host memory that every GPU can reach. It gives out no safe reference to its bytes.
 pub struct Pinned {
-    _registrations: Vec<Registration>,
+    registrations: Vec<Registration>,
     pages: Pages,
+    address: u64,
+    bytes: usize,
 }
 
 impl Pinned {
     pub fn address(&self) -> u64 {
-        self.pages.0.as_ptr() as u64
+        self.address
     }
 
     pub fn bytes(&self) -> usize {
-        self.pages.0.len()
+        self.bytes
+    }
+
+    /// Frees the memory, with a yield point before each piece.
+    pub(super) fn free(mut self, pace: &Pace) -> Result<()> {
+        while !self.registrations.is_empty() {
+            pace.step()?;
+            self.registrations.pop();
+        }
+        pace.step()
     }
 
     /// # Safety

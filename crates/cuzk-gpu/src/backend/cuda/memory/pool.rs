@@ -21,7 +21,7 @@ use crate::key::{ProvingKey, Query};
 /// Pinning is slower than streaming from the page cache, so keys that alternate keep what they have
 /// pinned. A key gives it up to another only after this long unused.
 const GRACE: Duration = Duration::from_secs(120);
-/// The threads that pin for one GPU. Each reads about 2 GB/s from the page cache.
+/// The threads that pin one key for one GPU. One alone would be slower than a first proof.
 const THREADS: usize = 4;
 
 /// Consecutive points of a key's query.
@@ -144,13 +144,14 @@ struct Worker {
     disk: Arc<Disk>,
     /// `None` once the GPU is closed. A thread that is stuck on the disk does not keep it open.
     context: RwLock<Option<Arc<Context>>>,
-    threads: AtomicUsize,
+    /// The id of each running thread's key.
+    threads: Mutex<Vec<u64>>,
 }
 
 impl Pinner {
     pub fn new(pool: &PinnedPool, context: &Arc<Context>, disk: Arc<Disk>) -> Self {
         let (id, context) = (pool.0.pinners.fetch_add(1, Relaxed), Some(context.clone()).into());
-        Self(Arc::new(Worker { id, pool: pool.clone(), disk, context, threads: 0.into() }))
+        Self(Arc::new(Worker { id, pool: pool.clone(), disk, context, threads: Mutex::default() }))
     }
 
     pub fn pool(&self) -> &PinnedPool {
@@ -187,12 +188,16 @@ impl Pinner {
         }
         drop(slots);
 
-        let add = |threads: usize| (threads < THREADS.min(wanted)).then_some(threads + 1);
-        while worker.threads.fetch_update(Relaxed, Relaxed, add).is_ok() {
+        let mut threads = worker.threads.lock();
+        for _ in threads.iter().filter(|&&id| id == key.id()).count()..THREADS.min(wanted) {
+            threads.push(key.id());
             let (worker, key) = (worker.clone(), key.clone());
             std::thread::spawn(move || {
                 while worker.pin_next(&key).is_some() {}
-                worker.threads.fetch_sub(1, Relaxed);
+                let mut threads = worker.threads.lock();
+                if let Some(place) = threads.iter().position(|&id| id == key.id()) {
+                    threads.swap_remove(place);
+                }
             });
         }
     }
@@ -254,6 +259,8 @@ impl Worker {
     /// it fails: proving then meets the same error, and reports it.
     fn pin_next(&self, key: &ProvingKey) -> Option<()> {
         let mut slots = self.pool.0.slots.lock();
+        // A key that is being pinned is in use. Otherwise it would go on displacing itself.
+        slots.range_mut(slots_of(key)).for_each(|(_, slot)| slot.last_used = Instant::now());
         let is_next =
             |slot: &&mut Slot| matches!(slot.state, State::Wanted) && slot.users.contains(&self.id);
         let slot = slots.range_mut(slots_of(key)).map(|(_, slot)| slot).find(is_next)?;
@@ -283,9 +290,9 @@ impl Worker {
         let (mut pages, pace) = (Pages::new(range.bytes(), "a key")?, &self.pool.0.pace);
         let firsts = range.points.clone().step_by(PIECE_BYTES / range.query.curve().point_bytes());
         for (piece, first) in pages.chunks_mut(PIECE_BYTES).zip(firsts) {
-            pace.step(|| self.disk.read(key, range.query, first, piece))?;
+            self.disk.read(pace, key, range.query, first, piece)?;
         }
         // Pinning comes next, and waits for urgent work too.
-        pace.step(|| Ok(pages))
+        pace.step().map(|()| pages)
     }
 }

@@ -52,14 +52,15 @@ impl Channel {
         Ok(&mut unsafe { buffer.contents() }[..bytes])
     }
 
-    /// Queues a copy to or from the first bounce buffer.
+    /// Queues a copy of what [`bounce`](Self::bounce) gave, and moves on to the other buffer.
     ///
     /// # Safety
-    /// As for [`Stream::copy`].
-    unsafe fn copy(&mut self, to: u64, from: u64, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.stream.copy(to, from, bytes) }?;
+    /// Nothing else uses `to` until the stream is done, and it is no longer than the buffer.
+    unsafe fn send(&mut self, to: Slice<u8>) -> Result<()> {
+        // SAFETY: the caller's promise. The mark keeps the host off the buffer meanwhile.
+        unsafe { self.stream.copy(to.address(), self.bounce[0].0.address(), to.len()) }?;
         self.bounce[0].1 = Some(self.stream.mark()?);
+        self.bounce.swap(0, 1);
         Ok(())
     }
 }
@@ -104,21 +105,25 @@ impl Transfers {
         }
         self.share(pieces, |channel, ((to, offset), source)| match source {
             Source::Pinned(pinned) => {
+                pace.step()?;
                 // SAFETY: both are borrowed until `share` has waited, the target exclusively, and
                 // are of one size. The kernels that used the target are done.
-                pace.step(|| unsafe {
-                    channel.stream.copy(to.address(), pinned.address(), to.len())
-                })?;
+                unsafe { channel.stream.copy(to.address(), pinned.address(), to.len()) }?;
                 // Otherwise gigabytes would be queued ahead of urgent work's copies.
                 channel.stream.wait()
             }
-            Source::Bytes(bytes) => Self::send(channel, to, pace, |bounce| {
-                bounce.copy_from_slice(&bytes[offset..offset + to.len()]);
-                Ok(())
-            }),
-            Source::Key(key, query, first) => Self::send(channel, to, pace, |bounce| {
-                self.disk.read(key, query, first + offset / query.curve().point_bytes(), bounce)
-            }),
+            Source::Bytes(bytes) => {
+                pace.step()?;
+                channel.bounce(to.len())?.copy_from_slice(&bytes[offset..offset + to.len()]);
+                // SAFETY: as above.
+                unsafe { channel.send(to) }
+            }
+            Source::Key(key, query, first) => {
+                let first = first + offset / query.curve().point_bytes();
+                self.disk.read(pace, key, query, first, channel.bounce(to.len())?)?;
+                // SAFETY: as above.
+                unsafe { channel.send(to) }
+            }
         })
     }
 
@@ -128,29 +133,13 @@ impl Transfers {
         let pieces =
             from.cast::<u8>().chunks(PIECE_BYTES).zip(T::bytes_mut(out).chunks_mut(PIECE_BYTES));
         self.share(pieces.collect(), |channel, (from, out)| {
-            let to = channel.bounce(out.len())?.as_mut_ptr() as u64;
+            let (stream, to) = (&channel.stream, channel.bounce[0].0.address());
             // SAFETY: both have that many bytes, and the next line waits.
-            unsafe { channel.copy(to, from.address(), out.len()) }?;
+            unsafe { stream.copy(to, from.address(), out.len()) }?;
+            stream.wait()?;
             out.copy_from_slice(channel.bounce(out.len())?);
             Ok(())
         })
-    }
-
-    /// Sends a piece of `upload`'s targets through a bounce buffer.
-    fn send(
-        channel: &mut Channel,
-        to: Slice<u8>,
-        pace: &Pace,
-        fill: impl FnOnce(&mut [u8]) -> Result<()>,
-    ) -> Result<()> {
-        let bounce = channel.bounce(to.len())?;
-        pace.step(|| fill(bounce))?;
-        let from = bounce.as_ptr() as u64;
-        // SAFETY: `upload` borrows the target exclusively until `share` has waited, and the kernels
-        // that used it are done.
-        unsafe { channel.copy(to.address(), from, to.len()) }?;
-        channel.bounce.swap(0, 1);
-        Ok(())
     }
 
     /// Deals `pieces` out to threads. Every copy has ended when this returns or unwinds.

@@ -4,18 +4,20 @@
 //! the gate is held, when anything cached can give way. The last is pinned host memory.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use super::device::Device;
 use super::load::if_room;
 use super::residency::Priority;
-use crate::backend::Keep;
+use crate::backend::cuda::kernels::Queue;
 use crate::backend::cuda::kernels::witness::{Destination, DeviceGroup, HostGroup};
 use crate::backend::cuda::memory::{Charge, Pace};
+use crate::backend::{Gate, Keep, TraceEvent, Tuning};
 use crate::error::{Error, Result};
 use crate::key::ProvingKey;
 
 /// The right to some memory for witnesses.
-pub struct Booking<'a> {
+struct Booking<'a> {
     device: &'a Device,
     key: &'a ProvingKey,
     /// Its part of the device's staged bytes.
@@ -31,7 +33,7 @@ impl Drop for Booking<'_> {
 
 /// Device memory for `bytes` of witnesses, if there is room. Before the gate is held, that is beside
 /// the workspace that the key should have; afterwards, beside the least that proves.
-pub fn on_device<'a>(
+fn on_device<'a>(
     device: &'a Device,
     key: &'a ProvingKey,
     bytes: usize,
@@ -70,7 +72,7 @@ pub fn on_device<'a>(
 }
 
 /// Pinned memory for `bytes` of witnesses, if the key's footprint or the pinned pool covers it.
-pub fn on_host<'a>(
+fn on_host<'a>(
     device: &'a Device,
     key: &'a ProvingKey,
     bytes: usize,
@@ -85,22 +87,58 @@ pub fn on_host<'a>(
 /// A group that kernels can read.
 pub struct Staged<'a> {
     pub group: DeviceGroup,
+    is_on_host: bool,
     booking: Booking<'a>,
 }
 
-impl<'a> Staged<'a> {
-    pub fn upload(
-        group: HostGroup,
-        (destination, booking): (Destination, Booking<'a>),
-        pace: &Pace,
-    ) -> Result<Self> {
-        Ok(Self { group: group.upload(&booking.device.gpu, destination, pace)?, booking })
+/// Takes the gate and stages `group`, in the order that `tuning` and the free memory allow. `None`
+/// if there is no memory for the group anywhere.
+pub fn begin<'a>(
+    (device, key, keep): (&'a Device, &'a ProvingKey, Keep),
+    group: HostGroup,
+    tuning: &Tuning,
+    gate: &'a mut dyn Gate,
+) -> Result<Option<(Queue<'a>, Staged<'a>)>> {
+    let (bytes, start) = (group.bytes(), Instant::now());
+    let upload = |(destination, booking), pace: &Pace| -> Result<_> {
+        let is_on_host = matches!(destination, Destination::Pinned);
+        Ok(Staged { group: group.upload(&device.gpu, destination, pace)?, is_on_host, booking })
+    };
+    if tuning.early_upload
+        && let Some(memory) = on_device(device, key, bytes, false)?
+    {
+        let staged = upload(memory, &Pace::default())?;
+        gate.record(TraceEvent {
+            name: "upload",
+            computes: false,
+            start,
+            duration: start.elapsed(),
+        });
+        return Ok(Some((Queue::begin(&device.gpu, gate, keep, tuning.deferred_sync)?, staged)));
     }
+    let mut queue = Queue::begin(&device.gpu, gate, keep, tuning.deferred_sync)?;
+    let staged = queue.wait_for("upload", |pace| {
+        // Making room may free and unpin gigabytes.
+        pace.step()?;
+        let memory = match on_device(device, key, bytes, true)? {
+            None => on_host(device, key, bytes)?,
+            memory => memory,
+        };
+        memory.map(|memory| upload(memory, pace)).transpose()
+    })?;
+    Ok(staged.map(|staged| (queue, staged)))
+}
 
-    /// Keeps the device memory for the key's next group.
-    pub fn recycle(self) {
-        let (Booking { device, key, .. }, mut idle) =
-            (&self.booking, self.group.into_buffer().retire());
+impl Staged<'_> {
+    /// Keeps device memory for the key's next group, or frees pinned memory, before the next holder
+    /// of the gate looks for either.
+    pub fn recycle(self, queue: &mut Queue) -> Result<()> {
+        let (Booking { device, key, .. }, buffer) = (&self.booking, self.group.into_buffer());
+        let mut idle = match self.is_on_host {
+            true => queue.wait_for("unpin", |pace| buffer.retire(pace))?,
+            false => buffer.retire(&Pace::default())?,
+        };
         device.store.visit(key, |entry| entry.spare_staging.extend(idle.take()));
+        Ok(())
     }
 }

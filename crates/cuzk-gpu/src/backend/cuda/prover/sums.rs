@@ -1,7 +1,6 @@
 //! Sums a group of witnesses over a key's queries: the GPU's part of a Groth16 proof.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use blstrs::{G1Affine, G2Affine, Scalar};
 use cuzk_pce::Witness;
@@ -12,14 +11,14 @@ use super::device::Device;
 use super::load::{self, Checks};
 use super::quotient::quotient;
 use super::ranges::Pass;
-use super::staging::{self, Staged};
+use super::staging;
 use crate::arith::Curve;
 use crate::backend::cuda::kernels::msm::{Bases, Load, Msm, Totals, Windows};
 use crate::backend::cuda::kernels::r1cs::{VARIABLE_SETS, variable_set};
 use crate::backend::cuda::kernels::witness::{self, DeviceGroup, HostGroup, Selection};
 use crate::backend::cuda::kernels::{DevicePoint, Queue, Results};
-use crate::backend::cuda::memory::{Arena, Pace};
-use crate::backend::{Gate, Keep, Sums, TraceEvent, Tuning};
+use crate::backend::cuda::memory::Arena;
+use crate::backend::{Gate, Keep, Sums, Tuning};
 use crate::error::{Error, Result};
 use crate::key::{ProvingKey, Query};
 
@@ -59,38 +58,16 @@ fn sum_group(
     gate: &mut dyn Gate,
 ) -> Result<Option<Vec<Sums>>> {
     // Read once: the key may be reserved meanwhile, and the gate must know the workspace in use.
-    let (keep, start) = (device.store.keep(key), Instant::now());
+    let keep = device.store.keep(key);
     let _pinning = (keep == Keep::Reserved).then(|| device.pinner.hold());
     let sets = VARIABLE_SETS.map(|query| query.variables(key.circuit()));
     let host = HostGroup::new(witnesses, &sets.each_ref().map(|set| &**set));
     let densities: Vec<_> =
         witnesses.par_iter().map(|witness| key.quotient_density(witness)).collect();
 
-    let early = if tuning.early_upload {
-        staging::on_device(device, key, host.bytes(), false)?
-    } else {
-        None
+    let Some((mut queue, staged)) = staging::begin((device, key, keep), host, tuning, gate)? else {
+        return Ok(None);
     };
-    let (mut queue, staged) = if let Some(memory) = early {
-        let staged = Staged::upload(host, memory, &Pace::default())?;
-        gate.record(TraceEvent {
-            name: "upload",
-            computes: false,
-            start,
-            duration: start.elapsed(),
-        });
-        (Queue::begin(&device.gpu, gate, keep, tuning.deferred_sync)?, staged)
-    } else {
-        let mut queue = Queue::begin(&device.gpu, gate, keep, tuning.deferred_sync)?;
-        let memory = match staging::on_device(device, key, host.bytes(), true)? {
-            None => staging::on_host(device, key, host.bytes())?,
-            memory => memory,
-        };
-        let Some(memory) = memory else { return Ok(None) };
-        let staged = queue.wait_for("upload", |pace| Staged::upload(host, memory, pace))?;
-        (queue, staged)
-    };
-
     let mut prover = Prover {
         device,
         key,
@@ -108,7 +85,7 @@ fn sum_group(
         (!tuning.g2_on_cpu).then(|| prover.sum_variables::<G2Affine>(Query::BG2)).transpose()?;
     let checks = prover.checks;
     queue.drain()?;
-    staged.recycle();
+    staged.recycle(&mut queue)?;
     let results = &queue.finish()?;
 
     checks.verdict(key, results)?;
