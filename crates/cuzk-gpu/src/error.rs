@@ -132,11 +132,11 @@ pub enum Error {
         budget: u64,
     },
     /// An allocation failed. The device is still sound.
-    #[error("out of memory: could not allocate {bytes} bytes for {what}")]
+    #[error("out of memory: {what} needs {}", if *bytes == 0 { "more".into() } else { format!("{bytes} bytes") })]
     OutOfMemory {
         /// What the memory was for.
         what: &'static str,
-        /// How much was asked for.
+        /// How much was asked for; 0 if the driver asked for it.
         bytes: u64,
     },
     /// The device failed, and stays failed until [`Backend::reset`](crate::Backend::reset).
