@@ -17,7 +17,7 @@ macro_rules! interface {
         $($(#[$m:meta])* module $module:ident $(<$q:ident>)? from $files:literal {
             $(const $constant:ident = $value:literal;)*
             ---
-            $($kernel:ident: $args:ty),* $(,)?
+            $($(#[$k:meta])* $kernel:ident: $args:ty),* $(,)?
         })*
     ) => {
         const ENUMS: &[(&str, &[&str])] = &[$((stringify!($enum), &[$(stringify!($variant)),*])),*];

@@ -1,14 +1,14 @@
 //! Times resident MSMs and NTTs step by step, for tuning kernels and the planner.
 //!
 //! Each argument is `g1:LOG`, `g2:LOG`, `ntt:LOG` or `g1-ntt:LOG` (in runs of 2^13 points). An MSM
-//! may go on with `:WINDOWS:ROUNDS:BATCH`, where `-` leaves the choice to the back end. Every MSM's result is checked.
+//! may go on with `:WINDOWS:ROUNDS:BATCH:REDUCTION` (`integer` or `tensor`), where `-` leaves the choice to the back end. Every MSM's result is checked.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
 
 use blstrs::{G1Affine, G2Affine, Scalar};
 use cuzk_gpu::backend::{Direction, KeyWork, OpenGate};
-use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Overrides};
+use cuzk_gpu::cuda::{Cuda, DriverKind, Limits, Overrides, Reduction};
 use cuzk_gpu::key::Curve;
 use ff::Field;
 use group::UncompressedEncoding;
@@ -78,6 +78,8 @@ fn main() -> Outcome {
     let open = |overrides| Cuda::open(DriverKind::Cudarc, 0, &Limits::default(), overrides);
     // Holds the context, so that opening again is quick.
     let first = open(Overrides::default())?;
+    let tried = first.variants().ok_or("the card had no room for a trial")?;
+    println!("{tried:.2?}");
     let (logs, mut scalars) = (random(longest("g"), 0), random(longest(""), 1));
     let g1: Vec<G1Affine> = multiples(&first, Curve::G1, &logs[..longest("g1")])?;
     let g2: Vec<G2Affine> = multiples(&first, Curve::G2, &logs[..longest("g2")])?;
@@ -85,7 +87,15 @@ fn main() -> Outcome {
     for job in &jobs {
         let len = 1 << field(job, 1).ok_or("expected KIND:LOG")?;
         let affine_batch = field(job, 4).unwrap_or(Overrides::default().affine_batch);
+        let mut variants = tried;
+        if let Some(name) = job.split(':').nth(5) {
+            let reduction = if name == "tensor" { Reduction::Tensor } else { Reduction::Integer };
+            for curve in [&mut variants.g1, &mut variants.g2] {
+                (curve.affine, curve.xyzz) = (reduction, reduction);
+            }
+        }
         let gpu = open(Overrides {
+            variants: Some(variants),
             windows: field(job, 2),
             rounds: field(job, 3),
             affine_batch,

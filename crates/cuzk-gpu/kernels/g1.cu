@@ -2,6 +2,6 @@
 #include "ff/field.cuh"
 
 using Field = Fp;
-constexpr u32 ROUND_BLOCKS = 4, TASK_BLOCKS = 3;
+constexpr u32 ROUND_BLOCKS = 3, TASK_BLOCKS = 3;
 
 #include "curve_kernels.cuh"

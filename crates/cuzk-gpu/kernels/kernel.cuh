@@ -26,22 +26,37 @@ DEVICE u32 low_bits(u32 value, u32 count) { return value & ((1u << count) - 1); 
 
 DEVICE u32 reverse_bits(u32 value, u32 count) { return count ? __brev(value) >> (32 - count) : 0; }
 
-// Starts a copy of 16 bytes from global to shared memory, through the first-level cache, which
-// then has the other half of the sector. Before Ampere the copy is synchronous.
-DEVICE void copy_part_async(uint4* to, const uint4* from) {
+// Whether any thread of the warp has `flag`. The emulator's threads do not see each other.
+DEVICE bool any_in_warp(bool flag) {
+#ifdef __CUDACC__
+    return __any_sync(~0u, flag);
+#else
+    return flag;
+#endif
+}
+
+// Starts a copy of 16 bytes from global to shared memory. With CACHED it goes through the
+// first-level cache, which then has the other half of the sector. Before Ampere the copy is
+// synchronous.
+template <bool CACHED> DEVICE void copy_part_async(uint4* to, const uint4* from) {
 #if __CUDA_ARCH__ >= 800
-    asm volatile(
-        "cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(to))),
-        "l"(from)
-        : "memory");
+    const u32 address = __cvta_generic_to_shared(to);
+    if (CACHED) {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from)
+                     : "memory");
+    } else {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from)
+                     : "memory");
+    }
 #else
     *to = *from;
 #endif
 }
 
-// Waits for this thread's copies.
+// Waits for the copies of the whole warp.
 DEVICE void wait_for_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+    __syncwarp();
 }

@@ -3,6 +3,7 @@
 #include "msm/sort.cuh"
 
 #include "msm/chunk_table.cuh"
+#include "msm/noise.cuh"
 #include "ntt/scalars.cuh"
 #include "r1cs/selection.cuh"
 #include "r1cs/spmv.cuh"

@@ -45,11 +45,8 @@ cuzk_properties properties(int ordinal) {
     found.major = device.major;
     found.minor = device.minor;
     found.shared_memory = int(device.sharedMemPerBlockOptin);
-    found.memory_bus_bits = device.memoryBusWidth;
     found.shares_addresses = device.canUseHostPointerForRegisteredMem;
     check(cudaDeviceGetPCIBusId(found.bus_id, sizeof found.bus_id, ordinal));
-    check(cudaDeviceGetAttribute(&found.clock_khz, cudaDevAttrClockRate, ordinal));
-    check(cudaDeviceGetAttribute(&found.memory_clock_khz, cudaDevAttrMemoryClockRate, ordinal));
     return found;
 }
 

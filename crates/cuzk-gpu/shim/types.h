@@ -9,7 +9,7 @@ struct cuzk_properties {
     char name[256], bus_id[32];
     uint8_t uuid[16];
     uint64_t memory;
-    int processors, major, minor, shared_memory, clock_khz, memory_clock_khz, memory_bus_bits;
+    int processors, major, minor, shared_memory;
     int shares_addresses;
 };
 

@@ -8,10 +8,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cuzk_gpu::Backend;
 use cuzk_gpu::backend::DeviceInfo;
 use cuzk_gpu::cpu::Cpu;
-use cuzk_gpu::cuda::{self, Cuda, DriverKind, Limits};
+use cuzk_gpu::cuda::{self, DriverKind, Limits};
 use tracing::{info, warn};
 
 use super::kind::kind_name;
+use super::trials;
 use crate::config::{BackendChoice, Config, GpuName, Period, Size};
 
 /// What a CUDA context and its staging buffers take, beside pinned keys.
@@ -122,9 +123,11 @@ fn open_gpus(config: &Config, driver: DriverKind, pinned: u64) -> Result<Vec<Arc
     };
     let limits = Limits { vram: config.gpus.vram_limit.0, pinned: cuda::PinnedPool::new(pinned) };
     let simulation = config.gpus.simulation.clone();
-    let open = move |ordinal| {
-        let open = |_| Cuda::open(driver, ordinal, &limits, simulation.overrides());
-        Ok((0..simulation.copies()).map(open).collect::<Result<Vec<_>, _>>()?)
+    let (cache, cards) = (config.srs.cache_dir(), present.clone());
+    let open = move |ordinal: usize| {
+        let card = &cards[ordinal].name;
+        let open = |_| trials::open(&cache, driver, ordinal, card, &limits, simulation.overrides());
+        (0..simulation.copies()).map(open).collect::<Result<Vec<_>>>()
     };
     let (mut gpus, mut failure) = (Vec::new(), None);
     for (ordinal, opened) in side_by_side(&ordinals, OPEN_PATIENCE, open) {

@@ -4,6 +4,7 @@
 mod kind;
 mod proof;
 mod threads;
+mod trials;
 mod verify;
 
 mod devices;

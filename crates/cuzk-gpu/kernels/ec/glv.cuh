@@ -16,7 +16,9 @@ constexpr u64 Z = 0xd201000000010000; // without its sign
 // half of the time.
 DEVICE_CALL Fp times(Fp a, Fp b) { return a * b; }
 DEVICE_CALL Fp squared(Fp a) { return square(a); }
-DEVICE_CALL Fp cross(Fp a, Fp b, Fp c, Fp d) { return difference_of_products(a, b, c, d); }
+DEVICE_CALL Fp cross(Fp a, Fp b, Fp c, Fp d) {
+    return IntegerFactor<Fp>::difference_of_products(a, b, c, d);
+}
 
 // x = X/Z², y = Y/Z³, in which doubling is cheapest. The identity has Z = 0.
 struct Jacobian {

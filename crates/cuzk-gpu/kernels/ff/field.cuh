@@ -22,6 +22,14 @@ template <class F> constexpr u32 ITEM_THREADS = PARTS<F> / OWN_PARTS<F>;
 template <class F> DEVICE u32 thread_in_item() { return threadIdx.x % ITEM_THREADS<F>; }
 template <class F> DEVICE u32 item_index() { return thread_index() / ITEM_THREADS<F>; }
 
+// Whether either thread of the item has `flag`. Every thread of the warp must call this together.
+template <class F> DEVICE bool any_in_item(bool flag) {
+#ifdef __CUDACC__
+    if (ITEM_THREADS<F> == 2) return __shfl_xor_sync(~0u, int(flag), 1) | flag;
+#endif
+    return flag;
+}
+
 // This thread's 32-bit words of `x`, lowest first.
 template <class F> DEVICE u32* words(F& x) { return reinterpret_cast<u32*>(&x); }
 template <class F> DEVICE const u32* words(const F& x) { return reinterpret_cast<const u32*>(&x); }
@@ -70,18 +78,6 @@ template <class F> DEVICE_CALL F invert(F x) {
     __syncwarp();
     return x.reciprocal();
 }
-
-// a·b − c·d.
-template <class F> DEVICE F difference_of_products(const F& a, const F& b, const F& c, const F& d) {
-    return a * b - c * d;
-}
-
-#ifdef __CUDACC__
-// One reduction serves both products: 1.5 products in all.
-template <> DEVICE Fp difference_of_products(const Fp& a, const Fp& b, const Fp& c, const Fp& d) {
-    return Fp::dot_product(a, b, negate_if(c, true), d);
-}
-#endif
 
 // A field element among a kernel's arguments.
 template <class F> struct alignas(8) Constant {

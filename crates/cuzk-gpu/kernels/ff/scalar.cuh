@@ -14,49 +14,34 @@ struct Unreduced {
 
 #ifdef __CUDACC__
 
+#include "ff/words.cuh"
+
 #define R_WORDS \
     { \
         0x00000001, 0xffffffff, 0xfffe5bfe, 0x53bda402, 0x09a1d805, 0x3339d808, 0x299d7d48, \
             0x73eda753 \
     }
 
-DEVICE void add_words(u32* x, const u32* y) {
-    asm volatile("add.cc.u32 %0, %0, %1;" : "+r"(x[0]) : "r"(y[0]));
-#pragma unroll
-    for (u32 i = 1; i < 8; i++) asm volatile("addc.cc.u32 %0, %0, %1;" : "+r"(x[i]) : "r"(y[i]));
-}
-
-// Subtracts from the top WORDS words, and returns whether that borrowed.
-template <u32 WORDS = 8> DEVICE bool subtract_words(u32* x, const u32* y) {
-    u32 borrow;
-    asm volatile("sub.cc.u32 %0, %0, %1;" : "+r"(x[8 - WORDS]) : "r"(y[0]));
-#pragma unroll
-    for (u32 i = 1; i < WORDS; i++)
-        asm volatile("subc.cc.u32 %0, %0, %1;" : "+r"(x[8 - WORDS + i]) : "r"(y[i]));
-    asm volatile("subc.u32 %0, 0, 0;" : "=r"(borrow));
-    return borrow;
-}
-
 DEVICE Fr plus_r_if(Fr x, bool is_negative) {
     constexpr u32 r[8] = R_WORDS;
-    if (is_negative) add_words(words(x), r);
+    if (is_negative) add_words<8>(words(x), r);
     return x;
 }
 
 DEVICE Fr subtract(Fr a, const Fr& b) {
-    const bool is_negative = subtract_words(words(a), words(b));
+    const bool is_negative = subtract_words<8>(words(a), words(b));
     return plus_r_if(a, is_negative);
 }
 
 // Below 2r.
 DEVICE Unreduced add_unreduced(Fr a, const Fr& b) {
-    add_words(words(a), words(b));
+    add_words<8>(words(a), words(b));
     return {a};
 }
 
 // Below 2r.
 DEVICE Unreduced subtract_unreduced(Fr a, const Fr& b) {
-    subtract_words(words(a), words(b));
+    subtract_words<8>(words(a), words(b));
     return {plus_r_if(a, true)};
 }
 
@@ -64,20 +49,6 @@ DEVICE Unreduced subtract_unreduced(Fr a, const Fr& b) {
 // carry chain covers four of them.
 struct MontgomerySum {
     u32 even[8], odd[8];
-
-    static DEVICE void start_chain(u32* pair, u32 a, u32 b) {
-        asm volatile("mad.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;"
-                     : "+r"(pair[0]), "+r"(pair[1])
-                     : "r"(a), "r"(b));
-    }
-
-    static DEVICE void chain(u32* pair, u32 a, u32 b) {
-        asm volatile("madc.lo.cc.u32 %0, %2, %3, %0; madc.hi.cc.u32 %1, %2, %3, %1;"
-                     : "+r"(pair[0]), "+r"(pair[1])
-                     : "r"(a), "r"(b));
-    }
-
-    DEVICE void carry_into_top() { asm volatile("addc.u32 %0, %0, 0;" : "+r"(odd[7])); }
 
     // sum = a·b.
     DEVICE MontgomerySum(const u32* a, u32 b) {
@@ -94,13 +65,13 @@ struct MontgomerySum {
     DEVICE u32 reduce() {
         constexpr u32 r[8] = R_WORDS;
         const u32 l = even[0];
-        start_chain(odd + 2, ~r[3], l);
+        start_products(odd + 2, ~r[3], l);
 #pragma unroll
-        for (u32 i = 4; i < 8; i += 2) chain(odd + i, ~r[i + 1], l);
-        asm volatile("add.cc.u32 %0, %0, %1;" : "+r"(even[1]) : "r"(l));
+        for (u32 i = 4; i < 8; i += 2) carry_products(odd + i, ~r[i + 1], l);
+        start_sum(even[1], l);
 #pragma unroll
-        for (u32 i = 2; i < 8; i += 2) chain(even + i, ~r[i], l);
-        carry_into_top();
+        for (u32 i = 2; i < 8; i += 2) carry_products(even + i, ~r[i], l);
+        carry_sum(odd[7], 0);
         return l;
     }
 
@@ -113,20 +84,18 @@ struct MontgomerySum {
 #pragma unroll
         for (u32 i = 0; i < 8; i++) even[i] = odd[i], odd[i] = shifted[i];
 
-        asm volatile("add.cc.u32 %0, %0, %1;" : "+r"(even[0]) : "r"(stray));
+        start_sum(even[0], stray);
 #pragma unroll
-        for (u32 i = 0; i < 8; i += 2) chain(odd + i, a[i + 1], b);
-        start_chain(even, a[0], b);
-#pragma unroll
-        for (u32 i = 2; i < 8; i += 2) chain(even + i, a[i], b);
-        carry_into_top();
+        for (u32 i = 0; i < 8; i += 2) carry_products(odd + i, a[i + 1], b);
+        add_products(even, a, b, 4);
+        carry_sum(odd[7], 0);
     }
 
     // sum / 2^32.
     DEVICE Fr shifted() const {
         const u32 rest[8] = {even[1], even[2], even[3], even[4], even[5], even[6], even[7], 0};
         Fr x(odd);
-        add_words(words(x), rest);
+        add_words<8>(words(x), rest);
         return x;
     }
 };
@@ -144,7 +113,7 @@ template <u32 WORDS> DEVICE Fr multiply_words(const Fr& a, const u32* b) {
         m[i] = sum.reduce();
     }
     Fr x = sum.shifted();
-    const bool is_negative = subtract_words<WORDS>(words(x), m);
+    const bool is_negative = subtract_words<WORDS>(words(x) + 8 - WORDS, m);
     return plus_r_if(x, is_negative);
 }
 

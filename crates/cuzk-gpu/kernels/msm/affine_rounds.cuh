@@ -4,26 +4,6 @@
 
 #include "msm/sources.cuh"
 
-// Shared memory that a thread's next operands are copied to while it works on the present ones.
-template <class F> struct Prefetch {
-    enum Name { X1, X2, Y1, Y2, PRODUCT, NAMES };
-
-    static DEVICE uint4* at(Name name) {
-        __shared__ uint4 parts[NAMES * OWN_PARTS<F> * CURVE_THREADS];
-        return parts + name * OWN_PARTS<F> * CURVE_THREADS + threadIdx.x;
-    }
-
-    template <class Source>
-    static DEVICE void request(Name name, const Source& source, u32 index, u32 coordinate) {
-        const uint4* from = source.at(index, coordinate);
-#pragma unroll
-        for (u32 i = 0; i < OWN_PARTS<F>; i++)
-            copy_part_async(at(name) + i * CURVE_THREADS, from + i * Source::STEP);
-    }
-
-    static DEVICE F take(Name name) { return load_parts<F>(at(name), CURVE_THREADS); }
-};
-
 struct RoundArgs {
     Bases bases;           // the first round's operands
     const uint4* previous; // a later round's
@@ -33,97 +13,122 @@ struct RoundArgs {
     u32 batch;
 };
 
-// A warp's part of a round. At each step its threads take consecutive slots.
-template <class F, class Source> struct Round {
-    using Next = Prefetch<F>;
+// A warp's part of a round. At each step its threads take consecutive slots, and all of them do
+// every product, as tensor factors need. Meanwhile the next step's operands are copied to shared
+// memory.
+template <class F, class T, class Source> struct Round {
+    enum Name { X1, Y1, X2, Y2, PRODUCT, NAMES };
     static constexpr u32 WIDTH = 32 / ITEM_THREADS<F>;
     const RoundArgs& args;
     const Source source;
     const Level<F> sums;
     const u32 len;
 
+    static DEVICE Operand<F>* operand(Name name) {
+        __shared__ Operand<F> operands[NAMES];
+        return operands + name;
+    }
+
+    static DEVICE F take(Name name) { return load_parts<F>((*operand(name))[threadIdx.x], 1); }
+
     DEVICE u32 slot(u32 step) const { return step * WIDTH + item_index<F>() % WIDTH; }
 
-    // Steps outside the round read its last pair, and do nothing with it.
+    // Slots past the round's end repeat its last pair, into the level's padding.
     DEVICE uint2 read_pair(u32 step) const {
         return Source::read_pair(args.pairs, min(slot(step), len - 1));
     }
 
+    // A point that is alone in its pair stands for both, and so has no chord.
+    static DEVICE u32 second(uint2 pair) { return pair.y == NO_ENTRY ? pair.x : pair.y; }
+
+    DEVICE void request(uint2 pair, u32 coordinates) const {
+        __syncwarp();
+        source.request(operand(X1), pair.x, coordinates);
+        source.request(operand(X2), second(pair), coordinates);
+    }
+
+    // Whether the chord's formula surely applies. The lowest words rule out equal points, opposite
+    // points and the identity, and are wrong about one pair in a billion.
+    static DEVICE bool is_chord(const F& x1, const F& x2) {
+        const u32 a = words(x1)[0], b = words(x2)[0];
+        return !any_in_item<F>((a == b) | (a == 0) | (b == 0));
+    }
+
+    // Without a chord any element but 0 will do, as long as both sweeps take the same. An odd
+    // number with no top word is one.
+    static DEVICE T denominator(const F& x1, const F& x2, bool has_chord) {
+        T dx = T::difference(x2, x1);
+        if (!has_chord) words(dx.value)[0] = 1, words(dx.value)[11] = 0;
+        return dx;
+    }
+
     // Stores in each slot the product of the denominators before it, and returns that of all.
     DEVICE F multiply_denominators(u32 first, u32 end) const {
-        const auto request = [&](uint2 pair) {
-            if (pair.y != NO_ENTRY)
-                Next::request(Next::X1, source, pair.x, 0),
-                    Next::request(Next::X2, source, pair.y, 0);
-        };
-        F product = F::one();
+        T product = F(F::one());
         uint2 pair = Source::operands(read_pair(first)), next = read_pair(first + 1);
-        request(pair);
+        request(pair, 1);
 #pragma unroll 1
         for (u32 step = first; step < end; step++) {
             wait_for_copies();
-            const F x1 = Next::take(Next::X1), x2 = Next::take(Next::X2);
-            F dx = x2 - x1;
-            const bool is_sum =
-                (slot(step) < len) & (pair.y != NO_ENTRY) & !x1.is_zero() & !x2.is_zero();
-            if (is_sum && dx.is_zero())
-                dx = read_point<F>(source, pair.x).y + read_point<F>(source, pair.y).y;
+            const F x1 = take(X1), x2 = take(X2);
+            const T dx = denominator(x1, x2, is_chord(x1, x2));
             pair = Source::operands(next);
-            if (step + 1 < end) request(pair);
             next = read_pair(step + 2);
-            if (is_sum && !dx.is_zero()) {
-                store_parts(sums.at(slot(step), 0), Level<F>::STEP, product);
-                product = product * dx;
-            }
-            __syncwarp();
+            if (step + 1 < end) request(pair, 1);
+            sums.write(slot(step), 0, product.value);
+            product = product * dx;
         }
-        return product;
+        return product.reduced();
     }
 
     // Walks back through the same steps, peeling each denominator off the product's inverse.
-    DEVICE void add(u32 first, u32 end, F inverse) const {
-        const auto request = [&](uint2 pair, u32 step) {
-            Next::request(Next::X1, source, pair.x, 0), Next::request(Next::Y1, source, pair.x, 1);
-            if (pair.y == NO_ENTRY) return;
-            Next::request(Next::X2, source, pair.y, 0), Next::request(Next::Y2, source, pair.y, 1);
-            Next::request(Next::PRODUCT, sums, slot(step), 0);
+    // Returns whether it left out a special pair: two points that may have no chord.
+    DEVICE bool add(u32 first, u32 end, T inverse) const {
+        const auto request_all = [&](uint2 pair, u32 step) {
+            request(pair, 2), sums.request(operand(PRODUCT), slot(step), 1);
         };
         uint2 pair = Source::operands(read_pair(end - 1)), next = read_pair(end - 2);
-        request(pair, end - 1);
+        request_all(pair, end - 1);
+        bool has_special = false;
 #pragma unroll 1
         for (u32 step = end; step-- > first;) {
             wait_for_copies();
-            const F reciprocal = inverse * Next::take(Next::PRODUCT);
-            F x = Next::take(Next::X1),
-              y = negate_if(Next::take(Next::Y1), Source::is_negated(pair.x));
-            const F x2 = Next::take(Next::X2),
-                    y2 = negate_if(Next::take(Next::Y2), Source::is_negated(pair.y));
-            const bool is_alone = (pair.y == NO_ENTRY) | (slot(step) >= len) | x2.is_zero();
-            F dx = x2 - x, dy = y2 - y;
-            pair = Source::operands(next);
-            if (step > first) request(pair, step - 1);
-            next = read_pair(step - 2);
+            const T reciprocal = inverse * take(PRODUCT);
+            const F x1 = take(X1), x2 = take(X2);
+            const bool has_chord = is_chord(x1, x2), is_alone = pair.y == NO_ENTRY;
+            has_special |= !has_chord & !is_alone;
+            inverse = inverse * denominator(x1, x2, has_chord);
 
-            if (is_alone) {
-            } else if (x.is_zero()) {
-                x = x2, y = dy + y;
-            } else {
-                if (dx.is_zero()) {
-                    const F xx = square(x);
-                    dx = dy + twice(y), dy = twice(xx) + xx;
-                }
-                if (dx.is_zero()) {
-                    x = y = zero<F>();
-                } else {
-                    inverse = inverse * dx;
-                    const F slope = dy * reciprocal, x3 = square(slope) - x - x2;
-                    y = slope * (x - x3) - y, x = x3;
-                }
-            }
-            store_parts(sums.at(slot(step), 0), Level<F>::STEP, x);
-            store_parts(sums.at(slot(step), 1), Level<F>::STEP, y);
-            __syncwarp();
+            const F y1 = negate_if(take(Y1), Source::is_negated(pair.x));
+            const T dy = T::difference(negate_if(take(Y2), Source::is_negated(pair.y)), y1);
+            if (is_alone) sums.write(slot(step), 0, x1), sums.write(slot(step), 1, y1);
+            pair = Source::operands(next);
+            next = read_pair(step - 2);
+            if (step > first) request_all(pair, step - 1);
+
+            const T slope = dy * reciprocal;
+            const F x = subtract(subtract(slope.squared().reduced(), x1), x2);
+            if (has_chord) sums.write(slot(step), 0, x);
+            const F y = subtract((slope * T::difference(x1, x)).reduced(), y1);
+            if (has_chord) sums.write(slot(step), 1, y);
         }
+        return has_special;
+    }
+
+    // Adds one step's special pairs, slowly: equal points cost an inversion.
+    DEVICE void add_special(u32 step) const {
+        const uint2 pair = Source::operands(read_pair(step));
+        Affine<F> p = read_point<F>(source, pair.x), q = read_point<F>(source, second(pair));
+        const bool is_special = !is_chord(p.x, q.x) && pair.y != NO_ENTRY;
+        const bool are_finite = is_special && !p.is_identity() && !q.is_identity();
+        if (any_in_warp(are_finite)) {
+            Xyzz<F> sum{p.x, p.y, F::one(), F::one()};
+            if (are_finite) sum.add(q);
+            const Affine<F> affine = sum.to_affine();
+            if (are_finite) p = affine, q = Affine<F>::identity();
+        }
+        if (p.is_identity()) p = q;
+        if (is_special) sums.write(slot(step), 0, p.x), sums.write(slot(step), 1, p.y);
     }
 };
 
@@ -132,8 +137,9 @@ template <class F, class Source> struct Round {
 //
 // The first sweep of a batch is bound by memory and the second by the multiplier, so thread blocks
 // start with batches of different lengths, and some are in each sweep at any time.
-template <class F, class Source> DEVICE void add_pairs(const RoundArgs& args, Source source) {
-    const Round<F, Source> round{args, source, {args.sums}, *args.len};
+template <class F, class T, class Source>
+DEVICE void add_pairs(const RoundArgs& args, const Source& source) {
+    const Round<F, T, Source> round{args, source, {args.sums}, *args.len};
     const u32 warps = gridDim.x * (CURVE_THREADS / 32), warp = thread_index() / 32;
     const u64 steps = (round.len + round.WIDTH - 1) / round.WIDTH;
     const u32 last_step = steps * (warp + 1) / warps;
@@ -141,6 +147,9 @@ template <class F, class Source> DEVICE void add_pairs(const RoundArgs& args, So
     for (u32 first = steps * warp / warps, end; first < last_step;
          first = end, batch = args.batch) {
         end = last_step - first < batch + args.batch / 4 ? last_step : first + batch;
-        round.add(first, end, invert(round.multiply_denominators(first, end)));
+        if (any_in_warp(round.add(first, end, invert(round.multiply_denominators(first, end))))) {
+#pragma unroll 1
+            for (u32 step = first; step < end; step++) round.add_special(step);
+        }
     }
 }

@@ -13,27 +13,38 @@ struct AccumulateArgs {
     u32* long_count;
     u32* long_tasks;
     uint4* buckets;
+    bool resumes; // whether the buckets hold the sums of earlier bases
 };
 
-// Adds every `step`th point of a task, from `first`.
-template <class F>
+// Sums every `step`th point of a task, from `first`. Whoever has point 0 also has the bucket's
+// earlier sum.
+template <class F, class T>
 DEVICE Xyzz<F> sum_task(const AccumulateArgs& args, const Task& task, u32 first, u32 step) {
-    Xyzz<F> sum = Xyzz<F>::identity();
+    Xyzz<F> sum = args.resumes && first == 0 && task.len ? Xyzz<F>::read(args.buckets, task.bucket)
+                                                         : Xyzz<F>::identity();
+    const u32 end = task.start + task.len;
 #pragma unroll 1
-    for (u32 i = task.start + first; i < task.start + task.len; i += step)
-        sum.add(args.level ? read_point<F>(Level<F>{args.level}, i)
-                           : read_point<F>(SignedBases<F>{args.bases}, args.entries[i]));
+    for (u32 i = task.start + first; T::any(i < end); i += step) {
+        Affine<F> point = Affine<F>::identity();
+        if (i < end)
+            point = args.level ? read_point<F>(Level<F>{args.level}, i)
+                               : read_point<F>(SignedBases<F>{args.bases}, args.entries[i]);
+        sum.template add<T>(point);
+    }
     return sum;
 }
 
-template <class F> DEVICE void sum_tasks(const AccumulateArgs& args) {
+// The tasks fill whole warps.
+template <class F, class T> DEVICE void sum_tasks(const AccumulateArgs& args) {
     if (item_index<F>() >= args.task_count) return;
-    const Task task = args.tasks[item_index<F>()];
-    if (task.len <= args.longest) {
-        sum_task<F>(args, task, 0, 1).write(args.buckets, task.bucket);
-    } else if (thread_in_item<F>() == 0) {
-        args.long_tasks[atomicAdd(args.long_count, 1)] = item_index<F>();
+    Task task = args.tasks[item_index<F>()];
+    if (task.len > args.longest) {
+        if (thread_in_item<F>() == 0)
+            args.long_tasks[atomicAdd(args.long_count, 1)] = item_index<F>();
+        task.len = 0;
     }
+    const Xyzz<F> sum = sum_task<F, T>(args, task, 0, 1);
+    if (task.len || !args.resumes) sum.write(args.buckets, task.bucket);
 }
 
 // A whole thread block takes each task that was too long for one thread.
@@ -43,7 +54,7 @@ template <class F> DEVICE void sum_long_tasks(const AccumulateArgs& args) {
     const u32 item = threadIdx.x / ITEM_THREADS<F>;
     for (u32 i = blockIdx.x; i < *args.long_count; i += gridDim.x) {
         const Task task = args.tasks[args.long_tasks[i]];
-        Xyzz<F> sum = sum_task<F>(args, task, item, ITEMS);
+        Xyzz<F> sum = sum_task<F, IntegerFactor<F>>(args, task, item, ITEMS);
 #pragma unroll 1
         for (u32 half = ITEMS / 2; half; half /= 2) {
             __syncthreads();
@@ -67,17 +78,17 @@ struct ReduceArgs {
 //
 // The step adds the upper half of each partial sum onto its lower half. The upper half of the
 // total's is left in place, and is from then on the partial sum for this bit.
-template <class F> DEVICE void reduce_bit(const ReduceArgs& args) {
+template <class F, class T> DEVICE void reduce_bit(const ReduceArgs& args) {
     const u32 partials = args.bucket_bits - args.bit, item = item_index<F>();
     const u32 window = (item >> args.bit) / partials, partial = (item >> args.bit) % partials;
-    if (window >= args.windows) return;
     const u32 to = (window << args.bucket_bits) + (partial ? 1 << (args.bit + partial) : 0) +
                    low_bits(item, args.bit);
-    const Xyzz<F> upper = Xyzz<F>::read(args.buckets, to + (1 << args.bit));
-    if (upper.is_identity()) return;
-    Xyzz<F> sum = Xyzz<F>::read(args.buckets, to);
-    sum.add(upper);
-    sum.write(args.buckets, to);
+    Xyzz<F> sum = Xyzz<F>::identity(), upper = sum;
+    if (window < args.windows) upper = Xyzz<F>::read(args.buckets, to + (1 << args.bit));
+    const bool is_needed = !upper.is_identity();
+    if (is_needed) sum = Xyzz<F>::read(args.buckets, to);
+    sum.template add<T>(upper);
+    if (is_needed) sum.write(args.buckets, to);
 }
 
 struct ExportArgs {

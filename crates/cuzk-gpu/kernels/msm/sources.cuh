@@ -5,7 +5,8 @@
 #include "msm/bases.cuh"
 #include "msm/schedule.cuh"
 
-constexpr u32 CURVE_THREADS = 128;
+// Shared memory with one field element for each thread of a block.
+template <class F> using Operand = uint4[CURVE_THREADS][OWN_PARTS<F>];
 
 // Affine points, interleaved by 32 threads so that a warp's accesses are contiguous.
 template <class F> struct Level {
@@ -19,6 +20,18 @@ template <class F> struct Level {
         return parts + (size_t(slot / 32) * 2 + coordinate) * (32 * OWN_PARTS<F>)+slot % 32;
     }
     static DEVICE bool is_negated(u32) { return false; }
+
+    DEVICE void write(u32 index, u32 coordinate, const F& value) const {
+        store_parts(at(index, coordinate), STEP, value);
+    }
+
+    // Starts copying a point's first `count` coordinates to this thread's places in `to`.
+    DEVICE void request(Operand<F>* to, u32 index, u32 count) const {
+#pragma unroll
+        for (u32 i = 0; i < count * OWN_PARTS<F>; i++)
+            copy_part_async<true>(to[i / OWN_PARTS<F>][threadIdx.x] + i % OWN_PARTS<F>,
+                                  at(index, 0) + i * STEP);
+    }
 
     // A round's pair as it is stored, and then as two operands.
     static DEVICE uint2 read_pair(const u32* pairs, u32 slot) { return uint2{pairs[slot], 0}; }
@@ -37,6 +50,27 @@ template <class F> struct SignedBases {
                thread_in_item<F>() * OWN_PARTS<F>;
     }
     static DEVICE bool is_negated(u32 entry) { return entry & NEGATED; }
+
+    // As Level::request, but every thread of the warp must call it together. Neighbouring threads
+    // copy neighbouring parts of one base, so that one instruction touches a third as many cache
+    // lines.
+    DEVICE void request(Operand<F>* to, u32 entry, u32 count) const {
+        const uint4* own = at(entry, 0);
+#pragma unroll
+        for (u32 i = 0; i < OWN_PARTS<F>; i++) {
+#if __CUDA_ARCH__ >= 800
+            const u32 place = 32 * i + threadIdx.x % 32, part = place % OWN_PARTS<F>;
+            const u32 owner = threadIdx.x / 32 * 32 + place / OWN_PARTS<F>;
+            const auto* from = reinterpret_cast<const uint4*>(__shfl_sync(~0u, u64(own), owner));
+#else
+            const u32 part = i, owner = threadIdx.x;
+            const uint4* from = own;
+#endif
+#pragma unroll
+            for (u32 j = 0; j < count; j++)
+                copy_part_async<false>(to[j][owner] + part, from + j * PARTS<F> + part);
+        }
+    }
 
     static DEVICE uint2 read_pair(const u32* entries, u32 slot) {
         return reinterpret_cast<const uint2*>(entries)[slot];

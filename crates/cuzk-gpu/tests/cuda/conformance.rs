@@ -1,6 +1,6 @@
 //! The suite that every back end passes, under plans that small inputs would not choose.
 
-use cuzk_gpu::cuda::{Card, Limits, Overrides};
+use cuzk_gpu::cuda::{Card, CurveVariants, Limits, Overrides, Reduction, Variants};
 use cuzk_gpu::testing;
 
 use crate::support::Gpu;
@@ -28,16 +28,42 @@ pub fn default_plans(gpu: &Gpu) {
     conforms(gpu, Overrides::default(), scale(gpu), &[""]);
 }
 
-pub fn affine_rounds(gpu: &Gpu) {
-    for (rounds, windows) in [(1, 24), (3, 22), (6, 23)] {
-        let overrides = Overrides {
-            rounds: Some(rounds),
-            windows: Some(windows),
-            affine_batch: 8,
-            ..Overrides::default()
-        };
-        conforms(gpu, overrides, scale(gpu), &["msm/", "usual/group-of-10"]);
+/// In the emulator both reductions are the same code.
+pub fn each_reduction_with_affine_rounds(gpu: &Gpu) {
+    let reductions = [Reduction::Tensor, Reduction::Integer];
+    for &reduction in &reductions[..if gpu.is_real() { 2 } else { 1 }] {
+        let both = CurveVariants { affine: reduction, xyzz: reduction, affine_cost: 0.7 };
+        for (rounds, windows) in [(0, 21), (1, 24), (3, 22), (6, 23)] {
+            let overrides = Overrides {
+                variants: Some(Variants { g1: both, g2: both }),
+                rounds: Some(rounds),
+                windows: Some(windows),
+                affine_batch: 8,
+                ..Overrides::default()
+            };
+            if gpu.is_real() || rounds > 0 {
+                conforms(gpu, overrides, scale(gpu), &["msm/", "usual/group-of-10"]);
+            }
+        }
     }
+}
+
+/// A trial needs a real card, with room for it.
+pub fn variants_come_from_a_trial_unless_given(gpu: &Gpu) {
+    let tried = gpu.open_default().variants();
+    assert_eq!(tried.is_some(), gpu.is_real());
+    assert!(
+        tried
+            .iter()
+            .all(|Variants { g1, g2 }| g1.affine_cost.is_normal() && g2.affine_cost.is_normal())
+    );
+    let small = Limits { vram: Some(512 << 20), ..Limits::default() };
+    assert_eq!(gpu.open(&small, Overrides::default()).variants(), None);
+    let variants = Card::preset("4090").map(|card| card.variants);
+    assert_eq!(
+        gpu.open(&small, Overrides { variants, ..Overrides::default() }).variants(),
+        variants
+    );
 }
 
 pub fn transforms_in_several_passes(gpu: &Gpu) {

@@ -31,7 +31,8 @@ macro_rules! on_each_driver {
 
 on_each_driver!(
     conformance::default_plans,
-    conformance::affine_rounds,
+    conformance::each_reduction_with_affine_rounds,
+    conformance::variants_come_from_a_trial_unless_given,
     conformance::sorts_across_tiles,
     conformance::transforms_in_several_passes,
     conformance::as_other_cards,

@@ -1,5 +1,7 @@
 //! What the planners know of a GPU, and what a caller may set when it opens one.
 
+use serde::{Deserialize, Serialize};
+
 use crate::arith::Curve;
 
 /// A description of a GPU. The memory plan and the MSM planner are functions of it.
@@ -17,48 +19,66 @@ pub struct Card {
     pub variants: Variants,
 }
 
-/// What decides between the variants of a kernel.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Which variants of the MSM's kernels are the faster. A short trial on the card finds them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variants {
-    /// The time of one batch-affine addition on G1 and on G2, in products of that curve's field.
-    /// Affine rounds win where this is below the 10.5 of a mixed XYZZ addition.
-    pub affine_addition: [f64; 2],
+    /// For sums on G1.
+    pub g1: CurveVariants,
+    /// For sums on G2.
+    pub g2: CurveVariants,
+}
+
+/// The faster variants for one curve.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CurveVariants {
+    /// For batch-affine additions.
+    pub affine: Reduction,
+    /// For additions in XYZZ coordinates.
+    pub xyzz: Reduction,
+    /// The time of a batch-affine addition over that of a mixed XYZZ addition. The first has fewer
+    /// products, but moves five times as many bytes.
+    pub affine_cost: f64,
+}
+
+/// Where a product in the base field has its Montgomery reduction done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reduction {
+    /// On the integer multiplier, like the product.
+    Integer,
+    /// On the tensor cores. Before Ampere this is the same as `Integer`.
+    Tensor,
 }
 
 impl Variants {
-    /// An affine addition takes the time of its arithmetic or of its memory traffic, whichever is
-    /// longer.
-    pub(super) fn from_data_sheet(processors: usize, clock_hz: f64, bytes_per_second: f64) -> Self {
-        const PRODUCTS: f64 = 7.0;
-        const G1_BYTES: f64 = 500.0;
-        // A processor has 64 multipliers, and a product in Fp takes 600 of their cycles.
-        let products_per_second = processors as f64 * 64.0 * clock_hz / 600.0;
-        // Kernels reach about three quarters of the peak bandwidth.
-        let products_per_byte = products_per_second / (0.75 * bytes_per_second);
-        let cost = |curve: Curve| {
-            let bytes = G1_BYTES * (curve.point_bytes() / Curve::G1.point_bytes()) as f64;
-            PRODUCTS.max(bytes * products_per_byte / fp_products(curve))
-        };
-        Self { affine_addition: [Curve::G1, Curve::G2].map(cost) }
-    }
-}
+    /// For a card that has had no trial. It takes the least memory.
+    pub const UNTRIED: Self = Self::new(Reduction::Integer, [1.0; 2]);
 
-/// The time of a product in the curve's field, in products of Fp.
-pub(super) fn fp_products(curve: Curve) -> f64 {
-    if curve == Curve::G1 { 1.0 } else { 2.9 }
+    pub(super) const fn new(reduction: Reduction, [g1, g2]: [f64; 2]) -> Self {
+        Self {
+            g1: CurveVariants { affine: reduction, xyzz: reduction, affine_cost: g1 },
+            g2: CurveVariants { affine: reduction, xyzz: reduction, affine_cost: g2 },
+        }
+    }
+
+    pub(super) fn on(&self, curve: Curve) -> CurveVariants {
+        if curve == Curve::G1 { self.g1 } else { self.g2 }
+    }
 }
 
 impl Card {
     /// The names that [`preset`](Self::preset) knows.
     pub const PRESETS: [&str; 4] = ["2080ti", "3090", "4090", "h100"];
 
-    /// A well-known card, from its data sheet.
+    /// A well-known card. The H100's `affine_cost`s are those that its trial finds. The others' variants are
+    /// estimated from their data sheets: 500 bytes for an affine addition on G1, at three quarters of
+    /// the memory's bandwidth.
     pub fn preset(name: &str) -> Option<Self> {
-        let (name, gib, processors, shared_kib, megahertz, gigabytes_per_second) = match name {
-            "2080ti" => ("GeForce RTX 2080 Ti", 11, 68, 64, 1545.0, 616.0),
-            "3090" => ("GeForce RTX 3090", 24, 82, 99, 1695.0, 936.0),
-            "4090" => ("GeForce RTX 4090", 24, 128, 99, 2520.0, 1008.0),
-            "h100" => ("H100 80GB HBM3", 80, 132, 227, 1980.0, 3352.0),
+        use Reduction::{Integer, Tensor};
+        let (name, gib, processors, shared_kib, reduction, affine_costs) = match name {
+            "2080ti" => ("GeForce RTX 2080 Ti", 11, 68, 64, Integer, [1.15, 0.8]),
+            "3090" => ("GeForce RTX 3090", 24, 82, 99, Tensor, [1.1, 0.8]),
+            "4090" => ("GeForce RTX 4090", 24, 128, 99, Tensor, [2.4, 1.6]),
+            "h100" => ("H100 80GB HBM3", 80, 132, 227, Tensor, [0.76, 0.61]),
             _ => return None,
         };
         Some(Self {
@@ -66,11 +86,7 @@ impl Card {
             memory: gib << 30,
             processors,
             shared_memory: shared_kib << 10,
-            variants: Variants::from_data_sheet(
-                processors,
-                megahertz * 1e6,
-                gigabytes_per_second * 1e9,
-            ),
+            variants: Variants::new(reduction, affine_costs),
         })
     }
 
@@ -92,6 +108,9 @@ impl Card {
 pub struct Overrides {
     /// The card to plan for, in place of the real one. It has 48 KiB of shared memory or more.
     pub card: Option<Card>,
+    /// The variants to use, such as those of an earlier trial. With neither these nor `card`,
+    /// opening the GPU runs a trial.
+    pub variants: Option<Variants>,
     /// Simulates a slow disk: keys are read at no more than this many bytes a second.
     pub read_rate: Option<u64>,
     /// A chunk of a key has 2 to this power points: 5 to 22.
@@ -112,6 +131,7 @@ impl Default for Overrides {
     fn default() -> Self {
         Self {
             card: None,
+            variants: None,
             read_rate: None,
             chunk_bits: 20,
             range_chunks: 256,

@@ -17,7 +17,7 @@ use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 use cuzk_pce::Witness;
 use parking_lot::Mutex;
 
-pub use self::card::{Card, Overrides, Variants};
+pub use self::card::{Card, CurveVariants, Overrides, Reduction, Variants};
 pub use self::driver::DriverKind;
 #[cfg(feature = "emulator")]
 pub use self::driver::{Emulator, Fault};
@@ -28,8 +28,8 @@ pub use self::prover::Limits;
 use self::prover::{Device, key_work, primitives};
 use crate::arith::{Curve, Direction};
 use crate::backend::{
-    self, Backend, DeviceInfo, Footprint, Gate, GpuInfo, Keep, KeyWork, OpenGate, Primitives,
-    Proving, Residency, Sums, Tuning,
+    self, Backend, BackendKind, DeviceInfo, Footprint, Gate, GpuInfo, Keep, KeyWork, OpenGate,
+    Primitives, Proving, Residency, Sums, Tuning,
 };
 use crate::error::{Error, Result};
 use crate::key::ProvingKey;
@@ -120,7 +120,7 @@ impl Cuda {
         platform: Arc<dyn Platform>,
         ordinal: usize,
         limits: &Limits,
-        overrides: Overrides,
+        mut overrides: Overrides,
     ) -> Result<Self> {
         if !overrides.are_in_range() {
             return Err(platform.unavailable(format!(
@@ -132,7 +132,14 @@ impl Cuda {
             .unavailable(format!("there is no GPU {ordinal}; {} were found", devices.len()));
         let properties =
             devices.into_iter().find(|device| device.ordinal == ordinal).ok_or(missing)?;
-        let device = Device::open(&*platform, &properties, limits, &overrides)?;
+        let mut device = Device::open(&*platform, &properties, limits, &overrides)?;
+        if overrides.variants.is_none()
+            && overrides.card.is_none()
+            && platform.kind() != BackendKind::Emulator
+        {
+            overrides.variants = kernels::msm::trial(&device.gpu, device.capacity())?;
+            device.gpu.card.variants = overrides.variants.unwrap_or(device.gpu.card.variants);
+        }
         Ok(Self {
             platform,
             properties,
@@ -140,6 +147,12 @@ impl Cuda {
             overrides,
             device: Mutex::new(Some(device.into())),
         })
+    }
+
+    /// The variants that were given or that the trial found. Passing them in [`Overrides`] spares the
+    /// next process the trial. `None` if the card had no room for one.
+    pub fn variants(&self) -> Option<Variants> {
+        self.overrides.variants
     }
 
     /// [`Primitives::msm_g1`], with the time that it takes once its inputs are on the device.

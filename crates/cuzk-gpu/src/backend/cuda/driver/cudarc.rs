@@ -10,7 +10,7 @@ use cudarc::driver::{DriverError, result};
 use super::calls::{Attributes, Driver, Handle, Image, Platform, Properties, Resource};
 use super::replies;
 use crate::backend::BackendKind;
-use crate::backend::cuda::card::Card;
+use crate::backend::cuda::card::{Card, Variants};
 use crate::error::{Error, Result};
 
 fn fault(call: &'static str, error: DriverError) -> Error {
@@ -58,12 +58,7 @@ impl Cudarc {
             processors,
             shared_memory: read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
                 as usize,
-            variants: replies::variants(
-                processors,
-                read(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
-                read(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?,
-                read(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
-            ),
+            variants: Variants::UNTRIED,
         };
         let mut bus_id = [0; 32];
         // SAFETY: the call writes no more characters than it is told.

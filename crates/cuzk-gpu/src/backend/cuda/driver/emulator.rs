@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::calls::{Attributes, Driver, Handle, Image, Platform, Properties, Resource};
 use crate::backend::BackendKind;
-use crate::backend::cuda::card::{Card, Variants};
+use crate::backend::cuda::card::{Card, Reduction, Variants};
 use crate::error::{Error, Result};
 
 #[repr(C)]
@@ -119,7 +119,7 @@ impl Platform for Emulator {
             memory: self.memory,
             processors: 1,
             shared_memory: 227 << 10,
-            variants: Variants { affine_addition: [7.0; 2] },
+            variants: Variants::new(Reduction::Tensor, [0.7; 2]),
         };
         Ok(vec![Properties {
             ordinal: self.ordinal,

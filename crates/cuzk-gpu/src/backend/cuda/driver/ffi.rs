@@ -7,7 +7,7 @@ use cxx::{ExternType, kind::Trivial, type_id};
 use super::calls::{Attributes, Driver, Handle, Image, Platform, Properties, Resource};
 use super::replies;
 use crate::backend::BackendKind;
-use crate::backend::cuda::card::Card;
+use crate::backend::cuda::card::{Card, Variants};
 use crate::error::{Error, Result};
 
 #[allow(non_camel_case_types, reason = "the names are those of the C header")]
@@ -108,12 +108,7 @@ impl Platform for Runtime {
                 memory: found.memory,
                 processors,
                 shared_memory: found.shared_memory as usize,
-                variants: replies::variants(
-                    processors,
-                    found.clock_khz,
-                    found.memory_clock_khz,
-                    found.memory_bus_bits,
-                ),
+                variants: Variants::UNTRIED,
             };
             Ok(Properties {
                 ordinal: ordinal as usize,

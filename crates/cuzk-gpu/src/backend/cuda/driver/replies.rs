@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, c_char};
 
-use crate::backend::cuda::card::Variants;
 use crate::error::Error;
 
 const OUT_OF_MEMORY: u32 = 2;
@@ -27,12 +26,6 @@ pub fn error(call: &'static str, code: u32, reason: String) -> Error {
 pub fn text(characters: &[c_char]) -> String {
     let text = CStr::from_bytes_until_nul(bytemuck::cast_slice(characters)).unwrap_or_default();
     text.to_string_lossy().into()
-}
-
-/// Memory makes two transfers in each cycle of its clock.
-pub fn variants(processors: usize, clock_khz: i32, memory_khz: i32, bus_bits: i32) -> Variants {
-    let bytes_per_second = 2e3 * f64::from(memory_khz) * f64::from(bus_bits) / 8.0;
-    Variants::from_data_sheet(processors, 1e3 * f64::from(clock_khz), bytes_per_second)
 }
 
 #[test]

@@ -57,7 +57,7 @@ macro_rules! interface {
         $($(#[$m:meta])* module $module:ident $(<$q:ident>)? from $files:literal {
             $(const $constant:ident = $value:literal;)*
             ---
-            $($kernel:ident: $args:ty),* $(,)?
+            $($(#[$k:meta])* $kernel:ident: $args:ty),* $(,)?
         })*
     ) => {
         $($(#[$e])* #[derive(Clone, Copy)] #[repr(u32)] pub enum $enum { $($variant),* })*
@@ -68,7 +68,7 @@ macro_rules! interface {
             $(pub const $constant: usize = $value;)*
 
             $(#[$m])* pub struct $module $(<$q>)? {
-                $(pub $kernel: Kernel<$args>),*
+                $($(#[$k])* pub $kernel: Kernel<$args>),*
             }
 
             impl $(<$q>)? $module $(<$q>)? {

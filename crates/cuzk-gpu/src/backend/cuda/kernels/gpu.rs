@@ -76,10 +76,11 @@ pub struct Gpu {
 impl Gpu {
     pub fn load(
         context: Arc<Context>,
-        card: Card,
+        mut card: Card,
         overrides: Overrides,
         disk: Arc<Disk>,
     ) -> Result<Self> {
+        card.variants = overrides.variants.unwrap_or(card.variants);
         let powers = |log_step: u32, log_len: u32| {
             geometric(Scalar::ONE, Scalar::ROOT_OF_UNITY.pow_vartime([1 << log_step]), 1 << log_len)
         };

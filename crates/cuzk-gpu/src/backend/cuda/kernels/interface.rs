@@ -6,6 +6,9 @@ interface! {
     enum Scale { None, Constant, Index, Coset, CosetInverse }
     enum Output { InPlace, MultipliesOther, SubtractsFromOther, NaturalInOther }
     ---
+    // ff/
+    struct FactorArgs<'a, P> { elements: PtrMut<'a, P> }
+
     // ec/
     struct DecodeArgs<'a, P> { points: PtrMut<'a, P>, len: u32, damaged: PtrMut<'a, u32> }
     struct FixedBaseArgs<'a, P> {
@@ -106,6 +109,7 @@ interface! {
         long_count: PtrMut<'a, u32>,
         long_tasks: PtrMut<'a, u32>,
         buckets: PtrMut<'a, Xyzz<P>>,
+        resumes: bool,
     }
     struct ReduceArgs<'a, P> { buckets: PtrMut<'a, Xyzz<P>>, windows: u32, bucket_bits: u32, bit: u32 }
     struct ExportArgs<'a, P> {
@@ -114,6 +118,7 @@ interface! {
         bucket_bits: u32,
         out: PtrMut<'a, Jacobian<P>>,
     }
+    struct NoiseArgs<'a> { words: PtrMut<'a, u32>, len: u32 }
 
     // r1cs/
     struct Bitmap<'a> { words: Ptr<'a, RankedWord> }
@@ -173,6 +178,7 @@ interface! {
         recode: RecodeArgs<'static>,
         sort_tiles: TileArgs<'static>,
         sort_bins: BinArgs<'static>,
+        fill_noise: NoiseArgs<'static>,
         spmv: SpmvArgs<'static>,
         bit_patterns: PatternArgs<'static>,
         wide_digits: WideArgs<'static>,
@@ -180,14 +186,20 @@ interface! {
     }
     module CurveKernels<P> from "g1 g2" {
         ---
-        first_affine_round: RoundArgs<'static, P>,
-        later_affine_round: RoundArgs<'static, P>,
-        accumulate: AccumulateArgs<'static, P>,
+        first_affine_round_integer: RoundArgs<'static, P>,
+        first_affine_round_tensor: RoundArgs<'static, P>,
+        later_affine_round_integer: RoundArgs<'static, P>,
+        later_affine_round_tensor: RoundArgs<'static, P>,
+        accumulate_integer: AccumulateArgs<'static, P>,
+        accumulate_tensor: AccumulateArgs<'static, P>,
+        reduce_buckets_integer: ReduceArgs<'static, P>,
+        reduce_buckets_tensor: ReduceArgs<'static, P>,
         accumulate_long: AccumulateArgs<'static, P>,
-        reduce_buckets: ReduceArgs<'static, P>,
         export_sums: ExportArgs<'static, P>,
         decode: DecodeArgs<'static, P>,
         fixed_base: FixedBaseArgs<'static, P>,
+        #[cfg_attr(not(test), expect(dead_code, reason = "only a test launches it"))]
+        check_factors: FactorArgs<'static, P>,
     }
     module PrepareKernels from "prepare" {
         ---

@@ -5,6 +5,8 @@
 
 mod args;
 pub mod ec;
+#[cfg(test)]
+mod factor_check;
 mod gpu;
 pub mod msm;
 pub mod ntt;

@@ -61,7 +61,7 @@ pub fn msm<P: DevicePoint>(
         let start = Instant::now();
         let (memory, bases) = (arena.take(len)?, Bases::of_array(queue, &mut arena, points)?);
         let plan = planner.choose(
-            Load { curve: P::CURVE, len, used: len },
+            Load { curve: P::CURVE, len, used: len, ranges: 1 },
             Windows::signed(1),
             arena.bytes(),
         )?;

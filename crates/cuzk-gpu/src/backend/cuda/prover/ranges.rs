@@ -10,10 +10,10 @@ use super::device::Device;
 use super::load::{Checks, fetch};
 use super::plan::Cut;
 use super::residency::Chunk;
-use crate::backend::cuda::kernels::msm::Bases;
+use crate::backend::cuda::kernels::msm::{Bases, Load, Plan, Windows};
 use crate::backend::cuda::kernels::{DevicePoint, Queue, ec};
 use crate::backend::cuda::memory::{Arena, Pace, SliceMut, padded};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::key::{ProvingKey, Query};
 
 pub struct Pass<'a, P> {
@@ -48,19 +48,49 @@ impl<'a, P: DevicePoint> Pass<'a, P> {
         let chunks: Vec<_> = device
             .store
             .update(key, |entry| entry.chunks.iter().filter(is_wanted).cloned().collect());
+        let cut = Self::cut(device, &chunks, len, extra, bytes);
+        Self { device, key, chunks, len, cut, is_prefetched: false, points: PhantomData }
+    }
+
+    fn cut(device: &Device, chunks: &[Chunk], len: usize, extra: usize, bytes: usize) -> Cut {
         let streamed =
             |chunk: &Chunk| if chunk.resident.is_none() { chunk.range.bytes() } else { 0 };
         let streamed: Vec<_> = chunks.iter().map(streamed).collect();
         let (gpu, overrides) = (&device.gpu, &device.gpu.overrides);
         let working =
             len.min(overrides.chunk_len()) * (extra + gpu.planner().bytes_per_base(P::CURVE));
-        let cut = Cut::new(&streamed, working, overrides.range_chunks, bytes);
-        Self { device, key, chunks, len, cut, is_prefetched: false, points: PhantomData }
+        Cut::new(&streamed, working, overrides.range_chunks, bytes)
     }
 
-    /// The bases in the longest range.
-    pub fn longest(&self) -> usize {
-        self.len.min(self.cut.range_chunks * self.device.gpu.overrides.chunk_len())
+    /// Plans one MSM over the whole pass, where about `density` of the scalars are not zero. If that
+    /// takes several ranges, they are cut again to leave room for the buckets that are kept.
+    pub fn plan_msm(&mut self, density: f64, arena: &mut Arena) -> Result<Plan> {
+        let (planner, is_whole) =
+            (self.device.gpu.planner(), self.cut.range_chunks >= self.chunks.len());
+        let mut plans = Vec::new();
+        for windows in Windows::signed(1) {
+            if !is_whole {
+                let bytes = arena.bytes().saturating_sub(windows.bucket_bytes(P::CURVE));
+                self.cut = Self::cut(self.device, &self.chunks, self.len, 0, bytes);
+            }
+            let len = self.len.min(self.cut.range_chunks * planner.overrides.chunk_len());
+            let ranges = self.chunks.len().div_ceil(self.cut.range_chunks);
+            let load = Load { curve: P::CURVE, len, used: (len as f64 * density) as usize, ranges };
+            let mut rest = arena.reborrow();
+            self.slots(&mut rest)?;
+            plans.extend(
+                planner
+                    .choose(load, [windows].into_iter(), rest.bytes())
+                    .map(|plan| (plan, self.cut)),
+            );
+        }
+        let cheapest =
+            plans.into_iter().min_by(|a, b| planner.cost(&a.0).total_cmp(&planner.cost(&b.0)));
+        let no_room =
+            Error::OutOfMemory { what: "the buckets of an MSM", bytes: arena.bytes() as u64 };
+        let plan;
+        (plan, self.cut) = cheapest.ok_or(no_room)?;
+        Ok(plan)
     }
 
     /// Takes the slots from the back of the arena, and so always the same memory.

@@ -145,14 +145,7 @@ impl Prover<'_, '_> {
         let len = if key.is_prepared() { key.circuit().rows() } else { key.len(query) };
 
         let mut pass = Pass::<G1Affine>::new(device, key, query, len, 0, arena.bytes());
-        let load = Load {
-            curve: Curve::G1,
-            len: pass.longest(),
-            used: (pass.longest() as f64 * density) as usize,
-        };
-        let mut rest = arena.reborrow();
-        pass.slots(&mut rest)?;
-        let plan = device.gpu.planner().choose(load, Windows::signed(1), rest.bytes())?;
+        let plan = pass.plan_msm(density, &mut arena)?;
 
         let (circuit, witness) = (&stage.circuit, self.group.witness(witness));
         let x_bytes = domain_len * size_of::<Scalar>();
@@ -217,7 +210,7 @@ impl<P: DevicePoint> RangeSum<'_, '_, P> {
             return Ok(());
         }
         let keys = arena.take(len)?;
-        let load = Load { curve: P::CURVE, len, used: (len * ones).div_ceil(query_len) };
+        let load = Load { curve: P::CURVE, len, used: (len * ones).div_ceil(query_len), ranges: 1 };
         let plan =
             self.queue.gpu.planner().choose(load, Windows::patterns(witnesses), arena.bytes())?;
         let stripe_bits = plan.windows().bucket_bits() - witnesses;
@@ -249,7 +242,7 @@ impl<P: DevicePoint> RangeSum<'_, '_, P> {
         for first in (0..witnesses).step_by(at_once) {
             let (mut arena, batch) = (arena.reborrow(), first..witnesses.min(first + at_once));
             let memory = arena.take(batch.len() * len)?;
-            let load = Load { curve: P::CURVE, len, used: wide.len() };
+            let load = Load { curve: P::CURVE, len, used: wide.len(), ranges: 1 };
             let plan = self.queue.gpu.planner().choose(
                 load,
                 Windows::signed(batch.len()),

@@ -1,4 +1,5 @@
-//! Queues one batch of windows: the sort, the affine rounds, bucket accumulation and reduction.
+//! Queues one batch of windows: the sort, the affine rounds and bucket accumulation; and bucket
+//! reduction.
 
 use std::ops::Range;
 
@@ -7,6 +8,7 @@ use super::digits::Digits;
 use super::layout::Layout;
 use super::shape::Plan;
 use super::sort;
+use crate::backend::cuda::card::Reduction::{Integer, Tensor};
 use crate::backend::cuda::kernels::args::{
     AccumulateArgs, ExportArgs, MAX_ROUNDS, ReduceArgs, RoundArgs,
 };
@@ -22,10 +24,12 @@ pub struct Batch<'a, 'm, P> {
     pub bases: Bases<'a, P>,
     pub digits: Digits<'a>,
     pub windows: Range<usize>,
+    /// Whether the buckets hold the sums of earlier ranges.
+    pub resumes: bool,
 }
 
 impl<P: DevicePoint> Batch<'_, '_, P> {
-    /// Returns, for each window, its total and then its sum for each bit of a bucket's number.
+    /// Sums the bases into the layout's buckets.
     ///
     /// # Safety
     /// As for [`sort::queue`], and there is a base for each digit.
@@ -33,7 +37,7 @@ impl<P: DevicePoint> Batch<'_, '_, P> {
         self,
         queue: &mut Queue,
         end_step: impl Fn(&mut Queue, &'static str) -> Result<()>,
-    ) -> Result<Receipt<P::Curve>> {
+    ) -> Result<()> {
         // SAFETY: the caller's promise. Each step reads only indices that the steps before it wrote.
         unsafe {
             sort::queue(queue, self.plan, self.layout, self.digits, self.windows.clone())?;
@@ -43,9 +47,7 @@ impl<P: DevicePoint> Batch<'_, '_, P> {
                 end_step(queue, if round == 0 { "msm first round" } else { "msm later rounds" })?;
             }
             self.accumulate(queue)?;
-            end_step(queue, "msm accumulation")?;
-            let sums = self.reduce(queue)?;
-            end_step(queue, "msm reduction").map(|()| sums)
+            end_step(queue, "msm accumulation")
         }
     }
 
@@ -58,10 +60,13 @@ impl<P: DevicePoint> Batch<'_, '_, P> {
     /// The sort and the earlier rounds are queued.
     unsafe fn affine_round(&self, queue: &mut Queue, round: usize) -> Result<()> {
         let (gpu, layout, kernels) = (queue.gpu, &*self.layout, P::kernels(queue.gpu));
-        let (kernel, pairs) = match round {
-            0 => (&kernels.first_affine_round, &layout.entries),
-            _ => (&kernels.later_affine_round, &layout.pairs[round - 1]),
+        let kernel = match (round, self.plan.variants.affine) {
+            (0, Integer) => &kernels.first_affine_round_integer,
+            (0, Tensor) => &kernels.first_affine_round_tensor,
+            (_, Integer) => &kernels.later_affine_round_integer,
+            (_, Tensor) => &kernels.later_affine_round_tensor,
         };
+        let pairs = round.checked_sub(1).map_or(&layout.entries, |index| &layout.pairs[index]);
         let args = RoundArgs {
             bases: self.bases.args(),
             previous: self.level_after(round),
@@ -80,8 +85,13 @@ impl<P: DevicePoint> Batch<'_, '_, P> {
     unsafe fn accumulate(&self, queue: &mut Queue) -> Result<()> {
         let (layout, kernels, processors) =
             (&*self.layout, P::kernels(queue.gpu), queue.gpu.card.processors);
-        let (short, long) = (&kernels.accumulate, &kernels.accumulate_long);
-        let tasks = self.windows.len() << self.plan.windows.bucket_bits();
+        let (short, long) = match self.plan.variants.xyzz {
+            Integer => (&kernels.accumulate_integer, &kernels.accumulate_long),
+            Tensor => (&kernels.accumulate_tensor, &kernels.accumulate_long),
+        };
+        let bits = self.plan.windows.bucket_bits();
+        let tasks = self.windows.len() << bits;
+        let first_window = if self.plan.load.keeps_buckets() { self.windows.start } else { 0 };
         // One thread may take a task while that is no longer than its share of the whole batch.
         let resident =
             processors * short.function.blocks_per_processor() * short.function.threads();
@@ -95,7 +105,8 @@ impl<P: DevicePoint> Batch<'_, '_, P> {
             longest: 32 + (self.plan.task_len() * (waves / 2).max(3) as f64) as u32,
             long_count: layout.counters.ptr_mut().after(MAX_ROUNDS),
             long_tasks: layout.long_tasks.ptr_mut(),
-            buckets: layout.buckets.ptr_mut(),
+            buckets: layout.buckets.ptr_mut().after(first_window << bits),
+            resumes: self.resumes,
         };
         // SAFETY: the caller's promise.
         unsafe {
@@ -103,23 +114,33 @@ impl<P: DevicePoint> Batch<'_, '_, P> {
             queue.launch_blocks(long, processors * long.function.blocks_per_processor(), 0, args)
         }
     }
+}
 
-    /// # Safety
-    /// The layout has the buckets of this many windows.
-    unsafe fn reduce(&self, queue: &mut Queue) -> Result<Receipt<P::Curve>> {
-        let (kernels, bits, count) =
-            (P::kernels(queue.gpu), self.plan.windows.bucket_bits(), self.windows.len());
-        let (buckets, windows, bucket_bits) =
-            (self.layout.buckets.ptr_mut(), count as u32, bits as u32);
-        for bit in (0..bits).rev() {
-            let threads = (count * (bits - bit) * P::THREADS) << bit;
-            let args = ReduceArgs { buckets, windows, bucket_bits, bit: bit as u32 };
-            // SAFETY: the caller's promise.
-            unsafe { queue.launch(&kernels.reduce_buckets, threads, args) }?;
-        }
-        let sums = count * (bits + 1);
-        let args = |out| ExportArgs { buckets: buckets.as_const(), windows, bucket_bits, out };
-        // SAFETY: the caller's promise, and the kernel writes that many projective points.
-        unsafe { queue.launch_for_host(&kernels.export_sums, sums * P::THREADS, sums, args) }
+/// Reduces the buckets of the layout's first `count` windows. Returns, for each, its total and then
+/// its sum for each bit of a bucket's number.
+///
+/// # Safety
+/// The layout is for the plan, and its queued batches fill the buckets of that many windows.
+pub unsafe fn reduce<P: DevicePoint>(
+    queue: &mut Queue,
+    plan: &Plan,
+    layout: &mut Layout<P>,
+    count: usize,
+) -> Result<Receipt<P::Curve>> {
+    let (kernels, bits) = (P::kernels(queue.gpu), plan.windows.bucket_bits());
+    let kernel = match plan.variants.xyzz {
+        Integer => &kernels.reduce_buckets_integer,
+        Tensor => &kernels.reduce_buckets_tensor,
+    };
+    let (buckets, windows, bucket_bits) = (layout.buckets.ptr_mut(), count as u32, bits as u32);
+    for bit in (0..bits).rev() {
+        let threads = (count * (bits - bit) * P::THREADS) << bit;
+        let args = ReduceArgs { buckets, windows, bucket_bits, bit: bit as u32 };
+        // SAFETY: the caller's promise.
+        unsafe { queue.launch(kernel, threads, args) }?;
     }
+    let sums = count * (bits + 1);
+    let args = |out| ExportArgs { buckets: buckets.as_const(), windows, bucket_bits, out };
+    // SAFETY: the caller's promise, and the kernel writes that many projective points.
+    unsafe { queue.launch_for_host(&kernels.export_sums, sums * P::THREADS, sums, args) }
 }

@@ -28,8 +28,8 @@ impl<'a, P> Layout<'a, P> {
             shared: arena.take(sizes.shared_bytes)?,
             entries: arena.take(sizes.entries)?,
             pairs: sizes.levels[1..].iter().map(|&len| arena.take(len)).collect::<Result<_>>()?,
-            tasks: arena.take(sizes.buckets)?,
-            long_tasks: arena.take(sizes.buckets)?,
+            tasks: arena.take(sizes.tasks)?,
+            long_tasks: arena.take(sizes.tasks)?,
             buckets: arena.take(sizes.buckets)?,
             sizes,
         })

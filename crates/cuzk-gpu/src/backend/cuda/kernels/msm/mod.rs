@@ -6,7 +6,7 @@
 //! MSM without waiting.
 //!
 //! A caller chooses a [`Plan`], [begins](Msm::begin) an MSM, [adds](Msm::add) one range of bases
-//! after another, and [finishes](Msm::finish).
+//! after another, and [finishes](Msm::finish). With several ranges the buckets are kept between them.
 
 mod bases;
 mod buckets;
@@ -16,6 +16,7 @@ mod plan;
 mod shape;
 mod sort;
 mod totals;
+mod trial;
 
 pub use bases::Bases;
 use buckets::Batch;
@@ -24,6 +25,7 @@ use layout::Layout;
 pub use plan::Planner;
 pub use shape::{Load, Plan, Windows};
 pub use totals::Totals;
+pub use trial::trial;
 
 use super::gpu::DevicePoint;
 use super::queue::Queue;
@@ -41,16 +43,18 @@ pub struct Msm<'a, P: DevicePoint> {
     plan: Plan,
     layout: Layout<'a, P>,
     totals: Totals<P>,
+    /// Those added so far, empty ones aside.
+    ranges: usize,
 }
 
 impl<'a, P: DevicePoint> Msm<'a, P> {
     pub fn begin(name: &'static str, plan: Plan, mut arena: Arena<'a>) -> Result<Self> {
         assert_eq!(plan.load().curve, P::CURVE, "the plan is for the other curve");
         let layout = Layout::take(&plan, &mut arena)?;
-        Ok(Self { name, plan, layout, totals: Totals::new(plan.windows()) })
+        Ok(Self { name, plan, layout, totals: Totals::new(plan.windows()), ranges: 0 })
     }
 
-    /// Adds each base times its digits. The plan's load bounds the number of bases.
+    /// Adds each base times its digits. The plan's load bounds the number of bases and of calls.
     pub fn add(&mut self, queue: &mut Queue, bases: Bases<P>, digits: Digits) -> Result<()> {
         let windows = self.plan.windows();
         assert!(
@@ -60,6 +64,7 @@ impl<'a, P: DevicePoint> Msm<'a, P> {
         if bases.len() == 0 {
             return Ok(());
         }
+        assert!(self.ranges < self.plan.load.ranges, "more ranges than were planned");
         let plan = self.plan.for_len(bases.len());
         for first in (0..windows.count()).step_by(plan.batch_windows) {
             let windows = first..windows.count().min(first + plan.batch_windows);
@@ -70,16 +75,35 @@ impl<'a, P: DevicePoint> Msm<'a, P> {
                 (false, true) => queue.end_slice(name),
                 (false, false) => Ok(()),
             };
-            let batch = Batch { plan: &plan, layout: &mut self.layout, bases, digits, windows };
+            let (count, resumes) = (windows.len(), self.ranges > 0);
+            let batch =
+                Batch { plan: &plan, layout: &mut self.layout, bases, digits, windows, resumes };
             // SAFETY: the layout is for the plan, and the digits and the bases were checked against it.
-            self.totals.push(unsafe { batch.queue(queue, end_step) }?);
+            unsafe { batch.queue(queue, end_step) }?;
+            if !plan.load.keeps_buckets() {
+                // SAFETY: that batch fills the buckets of this many windows.
+                unsafe { self.reduce(queue, count) }?;
+            }
             queue.end_slice(name)?;
         }
+        self.ranges += 1;
         Ok(())
     }
 
     /// The sums, which the host can read once the queue has finished.
-    pub fn finish(self, _: &mut Queue) -> Result<Totals<P>> {
+    pub fn finish(mut self, queue: &mut Queue) -> Result<Totals<P>> {
+        if self.plan.load.keeps_buckets() && self.ranges > 0 {
+            // SAFETY: the first range filled the buckets of every window.
+            unsafe { self.reduce(queue, self.plan.windows.count()) }?;
+        }
         Ok(self.totals)
+    }
+
+    /// # Safety
+    /// As for [`buckets::reduce`].
+    unsafe fn reduce(&mut self, queue: &mut Queue, windows: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.totals.push(unsafe { buckets::reduce(queue, &self.plan, &mut self.layout, windows) }?);
+        queue.end_slice(if queue.gpu.overrides.times_steps { "msm reduction" } else { self.name })
     }
 }

@@ -5,7 +5,7 @@
 
 use super::shape::{Load, Plan, Tiling, Windows};
 use crate::arith::Curve;
-use crate::backend::cuda::card::{Card, Overrides, fp_products};
+use crate::backend::cuda::card::{Card, Overrides};
 use crate::backend::cuda::kernels::args::MAX_ROUNDS;
 use crate::error::{Error, Result};
 
@@ -22,8 +22,17 @@ const FULL_ADDITION: f64 = 15.0;
 const ROUND: f64 = 40.0;
 /// Sorting one entry, in products of Fp.
 const SORT: f64 = 0.4;
+/// Reading and writing a bucket that is kept between ranges.
+const KEPT_BUCKET: f64 = 2.0;
+/// Below this `affine_cost`, affine rounds are worth the memory that their levels take.
+const WORTH_LEVELS: f64 = 0.9;
 /// The threads that keep one processor's multipliers busy.
 const BUSY_THREADS: usize = 256;
+
+/// The time of a product in the curve's field, in products of Fp.
+fn fp_products(curve: Curve) -> f64 {
+    if curve == Curve::G1 { 1.0 } else { 2.9 }
+}
 
 #[derive(Clone, Copy)]
 pub struct Planner<'a> {
@@ -36,8 +45,10 @@ impl Planner<'_> {
     pub fn bytes_per_base(self, curve: Curve) -> usize {
         // Its entry, its place in a sorted tile, and its share of the pairs.
         const INDICES: usize = 12;
-        // The first two levels have 1/2 and 1/4 of the points. Buckets take the rest.
-        let sixteenths = if self.affine_addition(curve) < MIXED_ADDITION { 13 } else { 2 };
+        // The first two levels have 1/2 and 1/4 of the points. Buckets take the rest: with no rounds,
+        // enough to keep those of every window.
+        let sixteenths =
+            if self.card.variants.on(curve).affine_cost < WORTH_LEVELS { 13 } else { 7 };
         INDICES + curve.point_bytes() * sixteenths / 16
     }
 
@@ -69,19 +80,19 @@ impl Planner<'_> {
 
     /// With as many windows at a time as fit, in batches of equal size.
     fn fit(self, load: Load, windows: Windows, rounds: usize, memory: usize) -> Option<Plan> {
-        let tiling = Tiling::new(self.card, load, windows);
-        let plan = |batch_windows| Plan { load, windows, rounds, batch_windows, tiling };
+        let (tiling, variants) =
+            (Tiling::new(self.card, load, windows), self.card.variants.on(load.curve));
+        let plan = |batch_windows| Plan { load, windows, rounds, batch_windows, tiling, variants };
         let window_entries = load.len.max(BUCKET_ENTRIES << windows.bucket_bits());
-        let most = (MAX_BATCH_ENTRIES / window_entries).min(memory / plan(1).bytes());
+        let kept = if load.keeps_buckets() { windows.bucket_bytes(load.curve) } else { 0 };
+        let most = (MAX_BATCH_ENTRIES / window_entries)
+            .min(memory.checked_sub(kept)? / (plan(1).bytes() - kept));
         let batches = windows.count().div_ceil(most.clamp(1, MAX_BATCH_WINDOWS));
         Some(plan(windows.count().div_ceil(batches))).filter(|plan| plan.bytes() <= memory)
     }
 
-    fn affine_addition(self, curve: Curve) -> f64 {
-        self.card.variants.affine_addition[curve as usize]
-    }
-
-    fn cost(self, plan: &Plan) -> f64 {
+    /// The expected time of the whole MSM.
+    pub fn cost(self, plan: &Plan) -> f64 {
         let (curve, used, buckets) =
             (plan.load.curve, plan.load.used as f64, plan.windows.buckets());
         let (windows, bits) = (plan.windows.count() as f64, plan.windows.bucket_bits());
@@ -91,16 +102,21 @@ impl Planner<'_> {
 
         let affine: f64 = (1..=plan.rounds).map(|round| plan.level_len(round)).sum();
         // Too few tasks leave the device partly idle, for as long as the longest takes: about three
-        // standard deviations above the mean. A task's first point is nearly free.
-        let longest = plan.task_len() + 3.0 * plan.task_len().sqrt();
-        let mixed =
-            (windows * (plan.task_len() - 0.9).max(0.0) * buckets).max(batches * threads * longest);
+        // standard deviations above the mean. A bucket's first point is nearly free.
+        let (ranges, longest) =
+            (plan.load.ranges as f64, plan.task_len() + 3.0 * plan.task_len().sqrt());
+        let mixed = (windows * (plan.task_len() - 0.9 / ranges).max(0.0) * buckets)
+            .max(batches * threads * longest);
         let sorted = used + 4.0 * (1 << bits) as f64;
-        let for_each_window = affine * self.affine_addition(curve)
-            + 2.0 * buckets * FULL_ADDITION
+        let for_each_window = affine * plan.variants.affine_cost * MIXED_ADDITION
+            + if plan.load.keeps_buckets() { buckets * KEPT_BUCKET } else { 0.0 }
             + sorted * SORT / fp_products(curve);
-        let for_each_batch = 2.0 * plan.rounds as f64 * ROUND + bits as f64 * FULL_ADDITION;
-        windows * for_each_window + mixed * MIXED_ADDITION + batches * threads * for_each_batch
+        let for_each_range = windows * for_each_window
+            + mixed * MIXED_ADDITION
+            + batches * threads * 2.0 * plan.rounds as f64 * ROUND;
+        // Each step of a reduction takes at least one addition's time, however few its buckets.
+        let reduction = 2.0 * windows * buckets + batches * threads * bits as f64;
+        ranges * for_each_range + reduction * FULL_ADDITION
     }
 }
 
@@ -114,7 +130,17 @@ mod tests {
     fn plan(card: &str, curve: Curve, len: usize, memory: usize) -> Result<Plan> {
         let planner =
             Planner { card: &Card::preset(card).unwrap(), overrides: &Overrides::default() };
-        planner.choose(Load { curve, len, used: len }, Windows::signed(1), memory)
+        planner.choose(Load { curve, len, used: len, ranges: 1 }, Windows::signed(1), memory)
+    }
+
+    #[test]
+    fn short_ranges_keep_the_windows_of_the_whole_msm_if_their_buckets_fit() {
+        let planner =
+            Planner { card: &Card::preset("3090").unwrap(), overrides: &Overrides::default() };
+        let load = Load { curve: Curve::G1, len: 1 << 24, used: 1 << 24, ranges: 8 };
+        let windows =
+            |memory| planner.choose(load, Windows::signed(1), memory).unwrap().windows.count();
+        assert_eq!([8 << 30, 2 << 30].map(windows), [12, 13]);
     }
 
     #[test]

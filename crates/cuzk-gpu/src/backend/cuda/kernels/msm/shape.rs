@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::arith::Curve;
-use crate::backend::cuda::card::Card;
+use crate::backend::cuda::card::{Card, CurveVariants};
 use crate::backend::cuda::kernels::args::{MAX_ROUNDS, SCALAR_BITS, SORT_THREADS, TILE_BITS, Task};
 use crate::backend::cuda::memory::padded;
 
@@ -64,6 +64,11 @@ impl Windows {
         }
     }
 
+    /// The memory that the buckets of all windows take.
+    pub fn bucket_bytes(self, curve: Curve) -> usize {
+        (self.count() << self.bucket_bits()) * 2 * curve.point_bytes()
+    }
+
     /// The buckets that an average window uses. One that is a bit narrower uses half of its room.
     pub(super) fn buckets(self) -> f64 {
         match self {
@@ -76,13 +81,23 @@ impl Windows {
     }
 }
 
-/// The longest range of bases that an MSM is given at once.
+/// The bases of an MSM, which is given them in one range or several.
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
     pub curve: Curve,
+    /// The bases in the longest range.
     pub len: usize,
-    /// How many of them a window is expected to use. It affects only speed.
+    /// How many of those a window is expected to use. It affects only speed.
     pub used: usize,
+    pub ranges: usize,
+}
+
+impl Load {
+    /// With several ranges, the buckets of all windows are kept from one to the next, and reduced
+    /// once.
+    pub(super) fn keeps_buckets(&self) -> bool {
+        self.ranges > 1
+    }
 }
 
 /// How the sort divides a window.
@@ -122,6 +137,7 @@ pub struct Plan {
     /// The windows that are sorted and summed together.
     pub(super) batch_windows: usize,
     pub(super) tiling: Tiling,
+    pub(super) variants: CurveVariants,
 }
 
 /// The lengths of the arrays for one batch of windows.
@@ -132,6 +148,9 @@ pub(super) struct Sizes {
     pub entries: usize,
     /// The points after each round; none for a round that is not done.
     pub levels: [usize; MAX_ROUNDS],
+    /// One for each bucket of the batch.
+    pub tasks: usize,
+    /// Those of the batch, or all if they are kept.
     pub buckets: usize,
 }
 
@@ -157,26 +176,37 @@ impl Plan {
 
     pub(super) fn sizes(&self) -> Sizes {
         let entries = self.batch_windows * self.load.len;
-        let buckets = self.batch_windows << self.windows.bucket_bits();
+        let tasks = self.batch_windows << self.windows.bucket_bits();
+        let held_windows =
+            if self.load.keeps_buckets() { self.windows.count() } else { self.batch_windows };
+        let buckets = held_windows << self.windows.bucket_bits();
         // Each bucket's length is halved and rounded up. Levels are interleaved by warps.
         let levels: [_; MAX_ROUNDS] = std::array::from_fn(|round| match round < self.rounds {
-            true => entries.min((entries >> (round + 1)) + buckets).next_multiple_of(WARP),
+            true => entries.min((entries >> (round + 1)) + tasks).next_multiple_of(WARP),
             false => 0,
         });
         let tiles = self.batch_windows * self.tiles_per_window();
         let tile_words = tiles * self.tiling.tile_len;
         let sorted = tile_words * 4 + tiles * ((1 << self.tiling.bin_bits) + 1) * size_of::<u16>();
         let shared_bytes = sorted.max((levels[0] + levels[1]) * self.load.curve.point_bytes());
-        Sizes { tile_words, shared_bytes, entries: entries.max(2 * levels[0]), levels, buckets }
+        Sizes {
+            tile_words,
+            shared_bytes,
+            entries: entries.max(2 * levels[0]),
+            levels,
+            tasks,
+            buckets,
+        }
     }
 
     /// The working memory that it takes.
     pub fn bytes(&self) -> usize {
-        let Sizes { shared_bytes, entries, levels, buckets, .. } = self.sizes();
-        let for_each_bucket = [size_of::<Task>(), 4, 2 * self.load.curve.point_bytes()];
+        let Sizes { shared_bytes, entries, levels, tasks, buckets, .. } = self.sizes();
+        let for_buckets =
+            [tasks * size_of::<Task>(), tasks * 4, buckets * 2 * self.load.curve.point_bytes()];
         let arrays = [(MAX_ROUNDS + 1) * 4, shared_bytes, entries * 4].into_iter();
         let arrays = arrays.chain(levels[1..].iter().map(|pairs| pairs * 4));
-        arrays.chain(for_each_bucket.map(|bytes| bytes * buckets)).map(padded).sum()
+        arrays.chain(for_buckets).map(padded).sum()
     }
 
     /// The points that an average bucket has left for its task.

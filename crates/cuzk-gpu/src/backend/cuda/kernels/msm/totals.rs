@@ -10,7 +10,7 @@ use crate::backend::cuda::kernels::results::{Receipt, Results};
 /// The sums of an MSM's windows, which will be among its queue's results.
 pub struct Totals<P: DevicePoint> {
     windows: Windows,
-    /// For each range of bases, one for each batch of windows.
+    /// One for each batch of windows; none if there were no bases.
     receipts: Vec<Receipt<P::Curve>>,
 }
 
@@ -30,10 +30,8 @@ impl<P: DevicePoint> Totals<P> {
         let mut sums = vec![P::Curve::identity(); self.windows.count() * window_len];
         let mut next = 0;
         for receipt in &self.receipts {
-            let mut batch = vec![P::Curve::identity(); receipt.len()];
-            results.read(receipt, &mut batch);
-            sums[next..].iter_mut().zip(&batch).for_each(|(sum, part)| *sum += part);
-            next = (next + batch.len()) % sums.len();
+            results.read(receipt, &mut sums[next..next + receipt.len()]);
+            next += receipt.len();
         }
         match self.windows {
             Windows::Patterns { stripe_bits, .. } => sums.split_off(1 + stripe_bits),
