@@ -44,6 +44,7 @@ on_each_driver!(
     memory::an_idle_back_end_keeps_only_reserved_keys,
     memory::proves_after_a_reset,
     sharing::urgent_work_runs_in_pauses,
+    sharing::urgent_work_runs_while_a_slow_disk_is_read,
     sharing::a_key_reserved_under_a_running_job_can_preempt_it,
     sharing::two_back_ends_share_one_pinned_copy,
     sharing::a_full_card_refuses_work_only_while_it_is_full,

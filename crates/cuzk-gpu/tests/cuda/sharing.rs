@@ -1,7 +1,8 @@
 //! One card among several jobs, back ends and programs.
 
 use cuzk_gpu::backend::{Keep, OpenGate, Pause, Proving};
-use cuzk_gpu::cuda::PinnedPool;
+use cuzk_gpu::cuda::{Limits, Overrides, PinnedPool};
+use cuzk_gpu::key::Query;
 use cuzk_gpu::{Backend, Error};
 
 use crate::support::{Call, Gpu, Job, MIB, Watcher, wait_until};
@@ -27,6 +28,26 @@ pub fn urgent_work_runs_in_pauses(gpu: &Gpu) {
     long.run(&backend, &mut Watcher(interrupt)).unwrap();
     assert!(slices >= 14 && stages == 4);
     assert_eq!(backend.residency(&urgent.key).device, urgent.key.bytes());
+}
+
+/// The disk takes half a second for the H query alone, and the first kernel comes after that.
+pub fn urgent_work_runs_while_a_slow_disk_is_read(gpu: &Gpu) {
+    let (urgent, bulk) = (Job::new(2, false), Job::new(100, false));
+    let read_rate = Some(2 * 96 * bulk.key.len(Query::H) as u64);
+    let backend = gpu.open(&Limits::default(), Overrides { read_rate, ..Overrides::default() });
+    backend.load(&urgent.key, Keep::Reserved, &mut OpenGate::default()).unwrap();
+    let (mut pauses, mut pauses_in_read) = (0, None);
+    let interrupt = |call| match call {
+        Call::Record("load circuit") => pauses = 0,
+        Call::Record("load key") => _ = pauses_in_read.get_or_insert(pauses),
+        Call::Pause(Pause::Slice) if pauses_in_read.is_none() => {
+            pauses += 1;
+            urgent.assert_right(&backend);
+        }
+        _ => {}
+    };
+    bulk.run(&backend, &mut Watcher(interrupt)).unwrap();
+    assert!(pauses_in_read > Some(0));
 }
 
 /// The first job keeps the shared workspace, as it told its gate, so the second finds its own free.
