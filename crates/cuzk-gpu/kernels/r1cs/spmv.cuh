@@ -57,7 +57,7 @@ DEVICE Fr row_value(const SpmvArgs& args, const RowTile& tile, const RowTask& ta
     return sum;
 }
 
-KERNEL(spmv, 128, 1, SpmvArgs) {
+KERNEL(spmv, 128, 8, SpmvArgs) {
     const RowTile tile = args.tiles[blockIdx.x];
     if (tile.first_task + threadIdx.x >= tile.end_task) return;
     const RowTask task = args.tasks[tile.first_task + threadIdx.x];

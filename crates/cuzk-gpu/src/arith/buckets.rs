@@ -52,6 +52,19 @@ impl<P: Point> Buckets<P> {
         self.flush_if_full();
     }
 
+    /// Starts to bring `bucket` into the cache, for an addition that comes soon.
+    #[inline]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub fn prefetch(&self, bucket: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for offset in (0..size_of::<P>()).step_by(64).chain([size_of::<P>() - 1]) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let address = self.occupants.as_ptr().wrapping_add(bucket).wrapping_byte_add(offset);
+            // SAFETY: every x86-64 processor has this instruction, and it is valid on any address.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+        }
+    }
+
     /// The sum in each bucket.
     pub fn finish(mut self) -> Vec<P> {
         while !self.pair_buckets.is_empty() {
@@ -118,30 +131,36 @@ fn add_pairs<P: Point>(pairs: &[[P; 2]], sums: &mut [P]) {
 /// An addition costs five products and a square. Three of the products stand in for its inversion
 /// (Montgomery's trick).
 fn add_pairs_portably<P: Point>(pairs: &[[P; 2]], sums: &mut [P]) {
-    // Until it is overwritten, each sum holds its slope's denominator and, times the product of
-    // all earlier denominators, its numerator.
-    let mut product: Option<P::Coordinate> = None;
+    // Until it is overwritten, each sum holds its slope's denominator as y and, times the product of
+    // all earlier denominators, its numerator as x. The product starts at any value but zero, such
+    // as a y: that cancels out of every slope.
+    let Some(mut product) = pairs.first().map(|[p, _]| *p.xy().1) else { return };
     for ([p, q], sum) in pairs.iter().zip(&mut *sums) {
-        let ((x1, y1), (x2, y2)) = (p.xy(), q.xy());
-        let (mut numerator, mut denominator) = (y2.minus(y1), x2.minus(x1));
+        let ((x1, y1), (x2, y2), (numerator, denominator)) = (p.xy(), q.xy(), sum.xy_mut());
+        denominator.set_difference(x2, x1);
+        numerator.set_difference(y2, y1);
         if denominator.is_zero() {
             if !numerator.is_zero() {
                 *sum = P::identity();
                 continue;
             }
             let square = x1.square();
-            (numerator, denominator) = (square.plus(&square).plus(&square), y1.plus(y1));
+            (*numerator, *denominator) = (square.plus(&square).plus(&square), y1.plus(y1));
         }
-        *sum = P::from_xy(product.map_or(numerator, |p| p.times(&numerator)), denominator);
-        product = Some(product.map_or(denominator, |p| p.times(&denominator)));
+        numerator.multiply(&product);
+        product.multiply(denominator);
     }
-    let Some(mut inverse) = product.map(|product| product.inverse()) else { return };
+    let (mut inverse, mut slope) = (product.inverse(), product);
     for ([p, q], sum) in pairs.iter().zip(sums).rev().filter(|(_, sum)| !sum.is_zero()) {
-        let ((x1, y1), (x2, _), (numerator, denominator)) = (p.xy(), q.xy(), sum.xy());
-        let slope = numerator.times(&inverse);
-        inverse = inverse.times(denominator);
-        let x = slope.square().minus(x1).minus(x2);
-        *sum = P::from_xy(x, slope.times(&x1.minus(&x)).minus(y1));
+        let ((x1, y1), (x2, _), (x, y)) = (p.xy(), q.xy(), sum.xy_mut());
+        slope.set_product(x, &inverse);
+        inverse.multiply(y);
+        x.set_product(&slope, &slope);
+        x.subtract(x1);
+        x.subtract(x2);
+        y.set_difference(x1, x);
+        y.multiply(&slope);
+        y.subtract(y1);
     }
 }
 

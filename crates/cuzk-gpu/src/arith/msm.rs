@@ -14,6 +14,9 @@ use super::point::Point;
 /// From this many buckets on, bucket reduction is faster with batched affine additions.
 const GRID_FROM: usize = 64;
 
+/// How many terms ahead a bucket is fetched.
+const PREFETCH_DISTANCE: usize = 12;
+
 /// `Σ scalars[i] · points[i]`, over as many terms as both have.
 pub fn msm<P: Point>(points: &[P], scalars: &[Scalar]) -> P::Curve {
     let mut sum = Msm::new(points.len());
@@ -63,8 +66,11 @@ impl<P: Point> Msm<P> {
         let (width, parts, part_len) = (self.width, self.parts, points.len().div_ceil(self.parts));
         self.bucket_sets.par_iter_mut().enumerate().with_max_len(1).for_each(|(set, buckets)| {
             let (window, part) = (set / parts, set % parts);
-            for (point, scalar) in points.iter().zip(&scalars).skip(part * part_len).take(part_len)
-            {
+            let terms = points.iter().zip(&scalars).enumerate().skip(part * part_len);
+            for (at, (point, scalar)) in terms.take(part_len) {
+                if let Some(later) = scalars.get(at + PREFETCH_DISTANCE) {
+                    buckets.prefetch(later.digit(window, width).0.saturating_sub(1));
+                }
                 if let (magnitude @ 1.., is_negative) = scalar.digit(window, width) {
                     buckets.add_signed(magnitude - 1, point, is_negative);
                 }

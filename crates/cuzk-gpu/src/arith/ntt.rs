@@ -6,7 +6,9 @@
 //! so both compute the same map, and a pair of them needs no reordering.
 
 use std::ops::{Add, Mul, Sub};
+use std::ptr;
 
+use blst::{blst_fr, blst_fr_ct_bfly, blst_fr_gs_bfly};
 use blstrs::{G1Affine, G1Projective, Scalar};
 use ff::Field;
 use rayon::prelude::*;
@@ -30,7 +32,6 @@ pub trait Element:
     const GRAIN: usize;
 
     /// The same values, if they are scalars.
-    #[cfg(target_arch = "x86_64")]
     fn as_scalars(_: &mut [Self]) -> Option<&mut [Scalar]> {
         None
     }
@@ -39,7 +40,6 @@ pub trait Element:
 impl Element for Scalar {
     const GRAIN: usize = GRAIN;
 
-    #[cfg(target_arch = "x86_64")]
     fn as_scalars(values: &mut [Self]) -> Option<&mut [Scalar]> {
         Some(values)
     }
@@ -104,6 +104,33 @@ pub(super) enum Butterfly {
     GentlemanSande,
 }
 
+/// Butterflies between two runs that share a twiddle. They work in place, which spares the copies
+/// of blstrs's operators.
+#[inline]
+fn scalar_butterflies(
+    butterfly: Butterfly,
+    low: &mut [Scalar],
+    high: &mut [Scalar],
+    twiddle: Scalar,
+) {
+    #[cfg(target_arch = "x86_64")]
+    if super::ifma::runs(butterfly, low, high, twiddle).is_some() {
+        return;
+    }
+    if twiddle == Scalar::ONE {
+        return low.iter_mut().zip(high).for_each(|(x, y)| (*x, *y) = (*x + *y, *x - *y));
+    }
+    let apply = match butterfly {
+        Butterfly::CooleyTukey => blst_fr_ct_bfly,
+        Butterfly::GentlemanSande => blst_fr_gs_bfly,
+    };
+    let twiddle = blst_fr::from(twiddle);
+    for (x, y) in low.iter_mut().zip(high) {
+        // SAFETY: a `Scalar` is a transparent `blst_fr`, and the pointers come from references.
+        unsafe { apply(ptr::from_mut(x).cast(), ptr::from_mut(y).cast(), &twiddle) };
+    }
+}
+
 /// Runs levels of butterflies. Level `l` works on blocks of `2^l` values.
 struct Plan {
     bits: u32,
@@ -128,11 +155,8 @@ impl Plan {
     #[inline]
     fn butterflies<T: Element>(&self, block: usize, low: &mut [T], high: &mut [T]) {
         let twiddle = self.twiddle(block);
-        #[cfg(target_arch = "x86_64")]
-        if let Some((low, high)) = T::as_scalars(low).zip(T::as_scalars(high))
-            && super::ifma::runs(self.butterfly, low, high, twiddle).is_some()
-        {
-            return;
+        if let Some((low, high)) = T::as_scalars(low).zip(T::as_scalars(high)) {
+            return scalar_butterflies(self.butterfly, low, high, twiddle);
         }
         let twiddled = |value: T| if block == 0 { value } else { value * twiddle };
         for (x, y) in low.iter_mut().zip(high) {

@@ -37,6 +37,13 @@ pub trait Coordinate: Copy + Default + PartialEq + Send + Sync {
     fn times(&self, other: &Self) -> Self;
     fn square(&self) -> Self;
     fn inverse(&self) -> Self;
+
+    // These write in place. Copying what blst has just written stalls the processor, because the
+    // copy's wide loads cannot be forwarded from its narrow stores.
+    fn set_difference(&mut self, a: &Self, b: &Self);
+    fn set_product(&mut self, a: &Self, b: &Self);
+    fn subtract(&mut self, other: &Self);
+    fn multiply(&mut self, other: &Self);
 }
 
 /// A point of G1 or G2. The identity has both coordinates zero.
@@ -46,6 +53,7 @@ pub trait Point: PrimeCurveAffine<Scalar = Scalar> + Plain {
 
     fn from_xy(x: Self::Coordinate, y: Self::Coordinate) -> Self;
     fn xy(&self) -> (&Self::Coordinate, &Self::Coordinate);
+    fn xy_mut(&mut self) -> (&mut Self::Coordinate, &mut Self::Coordinate);
     fn negate_if(&mut self, negate: bool);
     /// Parses an uncompressed point of the curve. It may lie outside the prime-order group.
     fn decode(bytes: &[u8]) -> Option<Self>;
@@ -119,6 +127,32 @@ macro_rules! implement {
             fn inverse(&self) -> Self {
                 result_of!($inverse(self))
             }
+
+            #[inline]
+            fn set_difference(&mut self, a: &Self, b: &Self) {
+                // SAFETY: the pointers come from references of the right type.
+                unsafe { $sub(self, a, b) }
+            }
+
+            #[inline]
+            fn set_product(&mut self, a: &Self, b: &Self) {
+                // SAFETY: as above.
+                unsafe { $mul(self, a, b) }
+            }
+
+            #[inline]
+            fn subtract(&mut self, other: &Self) {
+                let this = &raw mut *self;
+                // SAFETY: as above, and blst allows one pointer on both sides.
+                unsafe { $sub(this, this, other) }
+            }
+
+            #[inline]
+            fn multiply(&mut self, other: &Self) {
+                let this = &raw mut *self;
+                // SAFETY: as above.
+                unsafe { $mul(this, this, other) }
+            }
         }
 
         impl Point for $point {
@@ -136,6 +170,12 @@ macro_rules! implement {
             fn xy(&self) -> (&$field, &$field) {
                 let raw: &$raw = self.as_ref();
                 (&raw.x, &raw.y)
+            }
+
+            #[inline]
+            fn xy_mut(&mut self) -> (&mut $field, &mut $field) {
+                let raw: &mut $raw = self.as_mut();
+                (&mut raw.x, &mut raw.y)
             }
 
             #[inline]
