@@ -171,6 +171,11 @@ mod tests {
 
     use super::*;
 
+    fn minus<C: Coordinate>(mut a: C, b: &C) -> C {
+        a.subtract(b);
+        a
+    }
+
     /// Words that carry and borrow as far as they can. The last is the modulus less one.
     fn extremes() -> [blst_fp; 8] {
         let words = [
@@ -184,7 +189,7 @@ mod tests {
         ];
         let words = words.map(|l| blst_fp { l });
         std::array::from_fn(|i| {
-            words.get(i).copied().unwrap_or(blst_fp::default().minus(&words[0]))
+            words.get(i).copied().unwrap_or(minus(blst_fp::default(), &words[0]))
         })
     }
 
@@ -194,10 +199,10 @@ mod tests {
         let slope = match (x1 == x2, y1 == y2) {
             (true, false) => return P::identity(),
             (true, true) => x1.plus(x1).plus(x1).times(x1).times(&y1.plus(y1).inverse()),
-            _ => y2.minus(y1).times(&x2.minus(x1).inverse()),
+            _ => minus(*y2, y1).times(&minus(*x2, x1).inverse()),
         };
-        let x = slope.times(&slope).minus(x1).minus(x2);
-        P::from_xy(x, slope.times(&x1.minus(&x)).minus(y1))
+        let x = minus(slope.square(), &x1.plus(x2));
+        P::from_xy(x, minus(slope.times(&minus(*x1, &x)), y1))
     }
 
     /// The formulas are plain field arithmetic, so the points need not be on the curve.

@@ -33,7 +33,6 @@ impl Curve {
 pub trait Coordinate: Copy + Default + PartialEq + Send + Sync {
     fn is_zero(&self) -> bool;
     fn plus(&self, other: &Self) -> Self;
-    fn minus(&self, other: &Self) -> Self;
     fn times(&self, other: &Self) -> Self;
     fn square(&self) -> Self;
     fn inverse(&self) -> Self;
@@ -107,11 +106,6 @@ macro_rules! implement {
             #[inline]
             fn plus(&self, other: &Self) -> Self {
                 result_of!($add(self, other))
-            }
-
-            #[inline]
-            fn minus(&self, other: &Self) -> Self {
-                result_of!($sub(self, other))
             }
 
             #[inline]

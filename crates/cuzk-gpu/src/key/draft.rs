@@ -7,7 +7,6 @@ use cuzk_pce::lockfile::{self, IfBusy};
 use tempfile::TempPath;
 
 use super::file::KeyFile;
-use super::prepared::is_prepared_file;
 use crate::error::{Error, Result};
 
 /// Opens or creates the file named `path` plus `.suffix`, and locks it for this caller alone.
@@ -17,17 +16,6 @@ pub(crate) fn lock_beside(path: &Path, suffix: &str) -> Result<KeyFile> {
         Ok(file) => Ok(KeyFile::new(file, path)),
         Err(cause) if cause.kind() == ErrorKind::WouldBlock => Err(Error::Busy { path }),
         Err(cause) => Err(Error::Io { path, cause }),
-    }
-}
-
-/// The prepared key at `path`, sound or not, which a new one may replace. Any other file there is
-/// an error.
-pub(crate) fn replaceable(path: &Path) -> Result<Option<KeyFile>> {
-    match KeyFile::open(path) {
-        Ok(file) if is_prepared_file(&file)? => Ok(Some(file)),
-        Ok(_) => Err(Error::Exists { path: path.into() }),
-        Err(Error::KeyMissing { .. }) => Ok(None),
-        Err(error) => Err(error),
     }
 }
 

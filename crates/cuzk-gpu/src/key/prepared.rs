@@ -146,6 +146,11 @@ pub(crate) fn is_prepared_file(file: &KeyFile) -> Result<bool> {
     Ok(file.len()? >= SOURCE_AT as u64 && file.read_array(0)? == *MAGIC)
 }
 
+/// Whether the prepared key in `file` has the digest of this key and circuit.
+pub(crate) fn is_for(file: &KeyFile, params: &KeyFile, circuit: &CompiledCircuit) -> Result<bool> {
+    Ok(digest(params, circuit)? == file.read_array::<32>(DIGEST_AT as u64)?)
+}
+
 /// A prepared key's file whose header and checksums are right.
 pub(crate) struct Prepared {
     pub file: KeyFile,
@@ -163,7 +168,7 @@ impl Prepared {
         require(&file, is_prepared_file(&file)?, "it does not start as a prepared key does")?;
         let version = u32::from_le_bytes(file.read_array(VERSION_AT as u64)?);
         require(&file, (1..=VERSION).contains(&version), "its format is of another version")?;
-        let is_ours = digest(&params.file, circuit)? == file.read_array::<32>(DIGEST_AT as u64)?;
+        let is_ours = is_for(&file, &params.file, circuit)?;
         require(&file, is_ours, "it was made for another key or circuit")?;
 
         let header_bytes = match version {

@@ -84,7 +84,11 @@ fn setup_finishes_after_a_kill_between_its_renames() {
         ["params", "vk", "prepared"].map(|e| fixture.params.with_extension(e));
     let options =
         Options { verifying_key: Some(&vk), prepared: Some(&prepared), ..Options::default() };
+    // A prepared key that belongs to no unfinished key may be all that is left of hours of work.
     fs::remove_file(&params).unwrap();
+    let refused = generate(&Cpu::new(), &fixture.circuit, &params, &options);
+    assert!(matches!(refused, Err(Error::Exists { path }) if path == prepared));
+    fs::remove_file(&prepared).unwrap();
     for unnamed in [&[][..], &[&params], &[&params, &vk], &[&params, &vk, &prepared]] {
         unnamed
             .iter()

@@ -30,9 +30,9 @@ use crate::arith::domain::reciprocal;
 use crate::arith::quotient::{shifted_matrices, update_with_shift};
 use crate::backend::KeyWork;
 use crate::error::{Error, Result};
-use crate::key::draft::replaceable;
+use crate::key::file::KeyFile;
 use crate::key::params::Params;
-use crate::key::prepared::{Header, Prepared};
+use crate::key::prepared::{Header, Prepared, is_prepared_file};
 use crate::key::{ProvingKey, Query};
 use crate::progress::{Meter, OnProgress};
 
@@ -99,6 +99,7 @@ pub fn prepare_with(
     worker.meter.enter("reading the key");
     let header = match Header::new(&params.file, circuit, options.baseline) {
         Ok(header) => header,
+        Err(error) if checkpoint.partial.len()? > 0 => return Err(error),
         Err(error) => return checkpoint.discard().and(Err(error)),
     };
     let job = Job { worker, params, baseline: options.baseline, checkpoint: &checkpoint, header };
@@ -128,6 +129,17 @@ pub fn memory_bytes(circuit: &CompiledCircuit) -> u64 {
 
 fn batch_len(circuit: &CompiledCircuit) -> usize {
     (circuit.domain_len() / 8).clamp(16, 1 << 22)
+}
+
+/// The prepared key at `path`, sound or not, which a new one may replace. Any other file there is
+/// an error.
+fn replaceable(path: &Path) -> Result<Option<KeyFile>> {
+    match KeyFile::open(path) {
+        Ok(file) if is_prepared_file(&file)? => Ok(Some(file)),
+        Ok(_) => Err(Error::Exists { path: path.into() }),
+        Err(Error::KeyMissing { .. }) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 /// Format 1 does not say which points it came from, so only the algebra can tell.

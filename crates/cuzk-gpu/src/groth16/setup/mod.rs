@@ -18,10 +18,10 @@ use rayon::prelude::*;
 use self::trapdoor::{Columns, Trapdoor};
 use crate::backend::KeyWork;
 use crate::key::Query;
-use crate::key::draft::{Draft, replaceable};
+use crate::key::draft::Draft;
 use crate::key::file::{Extent, KeyFile};
 use crate::key::layout::Layout;
-use crate::key::prepared::Header;
+use crate::key::prepared::{Header, is_for};
 use crate::progress::Meter;
 use crate::threads::{both, on_threads};
 use crate::{OnProgress, Result};
@@ -45,8 +45,8 @@ pub struct Options<'a> {
     pub progress: OnProgress<'a>,
 }
 
-/// Writes a new key for `circuit` to `params`. It fails at once if that file or the verifying key
-/// exists; a prepared key is replaced. What a killed call left is reclaimed.
+/// Writes a new key for `circuit` to `params`. It fails at once if any of its files exists, unless
+/// a killed call left that file.
 ///
 /// It takes 128 bytes of memory for each row, or 192 with a prepared key, and up to 3 GB more.
 pub fn generate(
@@ -56,12 +56,8 @@ pub fn generate(
     options: &Options,
 ) -> Result<()> {
     let layout = Layout::of(circuit);
-    let params =
-        Draft::reclaiming(params, |left| remove_orphan(options.verifying_key, &layout, left))?;
+    let params = Draft::reclaiming(params, |left| remove_orphans(options, circuit, left))?;
     let verifying_key = options.verifying_key.map(Draft::of_new).transpose()?;
-    if let Some(stale) = options.prepared.map(replaceable).transpose()?.flatten() {
-        stale.remove()?;
-    }
     let prepared = options.prepared.map(Draft::of_new).transpose()?;
 
     let prepared_points = circuit.domain_len() + circuit.column_len();
@@ -98,13 +94,16 @@ pub fn generate(
     prepared.map_or(Ok(()), touch)
 }
 
-/// Removes the verifying key if it belongs to the unfinished key that a killed call `left`.
-fn remove_orphan(verifying_key: Option<&Path>, layout: &Layout, left: &KeyFile) -> Result<()> {
-    let Some(Ok(found)) = verifying_key.map(KeyFile::open) else { return Ok(()) };
-    match (layout.read_verifying_key(&found), layout.read_verifying_key(left)) {
-        (Ok(published), Ok(head)) if published == head => found.remove(),
-        _ => Ok(()),
-    }
+/// Removes the files that a killed call had already named, if they belong to the key that it `left`.
+fn remove_orphans(options: &Options, circuit: &CompiledCircuit, left: &KeyFile) -> Result<()> {
+    let layout = Layout::of(circuit);
+    let Ok(head) = layout.read_verifying_key(left) else { return Ok(()) };
+    let open = |path: Option<&Path>| KeyFile::open(path?).ok();
+    let verifying_key = open(options.verifying_key)
+        .filter(|file| layout.read_verifying_key(file).is_ok_and(|found| found == head));
+    let prepared =
+        open(options.prepared).filter(|file| is_for(file, left, circuit).unwrap_or(false));
+    verifying_key.iter().chain(&prepared).try_for_each(KeyFile::remove)
 }
 
 struct Writer<'a> {
