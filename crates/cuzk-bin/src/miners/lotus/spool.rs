@@ -1,8 +1,6 @@
 //! The sealing calls that are acknowledged and not yet returned, on disk.
 //!
-//! Format 1 is one file for each call, `METHOD-MINER-SECTOR-UUID.call1`, that holds the JSON-RPC
-//! body as it arrived. The name alone is enough to answer the miner, so even a damaged file never
-//! leaves a call hanging.
+//! `docs/formats.md` describes the files.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
