@@ -88,6 +88,13 @@ pub(super) async fn run(args: &Args, config: &Config, out: &Output) -> Result<()
             for circuit in usable.into_iter().filter(|_| args.prove && can_prove) {
                 let _bar = out.progress.spinner(&format!("proving {circuit}"));
                 report.check(&circuit.to_string(), trial(&prover, circuit).await)?;
+                // A prepared key that gave wrong proofs has been set aside by now.
+                let status = prover.circuits().into_iter().find(|it| it.circuit == circuit);
+                if let Some(fault) =
+                    status.filter(|it| it.state.is_usable()).and_then(|it| it.fault)
+                {
+                    report.say(&circuit.to_string(), Verdict::Note, &fault)?;
+                }
             }
         }
         Err(error) => {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use cuzk_gpu::Backend;
+use cuzk_gpu::key::Quotient;
 use cuzk_pce::filecoin::{CircuitId, ParamFile, SectorSize};
 use reqwest::Url;
 use serde_json::json;
@@ -14,7 +15,7 @@ use serde_json::json;
 use crate::config::{Config, Size};
 use crate::output::Output;
 use crate::params::{Downloader, GATEWAYS, Origin, Preparation, Store, Survey, gains_by_preparing};
-use crate::prover::{Devices, advice};
+use crate::prover::Devices;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const NAMES: &str = "porep, snap, wpost or winning, with -2k, -8m, -512m, -32g or -64g";
@@ -218,7 +219,14 @@ fn check(store: &Store, item: Item) -> Result<String> {
     if official {
         store.audit_official(circuit, &|| ())?;
     }
-    Ok(format!("{}; {}", origin(official), advice(circuit, key.quotient())))
+    let fault = match key.quotient() {
+        Quotient::Rejected(fault) => Some(fault.clone()),
+        _ => key.check_prepared().err().map(|fault| fault.to_string()),
+    };
+    if let Some(fault) = fault {
+        bail!("{fault}. `cuzk params prepare {circuit}` replaces that file");
+    }
+    Ok(format!("{}; {}", origin(official), key.quotient()))
 }
 
 /// Does `work` for every item, even after one has failed, and reports each.

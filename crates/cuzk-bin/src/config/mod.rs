@@ -112,12 +112,30 @@ pub struct Srs {
     pub prepared_dir: Option<PathBuf>,
     /// Prove without prepared keys, even where they exist.
     pub ignore_prepared: bool,
+    /// Which keys a daemon prepares by itself.
+    pub auto_prepare: AutoPrepare,
     /// The directory of compiled circuits and remembered digests.
     pub cache_dir: Option<PathBuf>,
     /// Admit keys that are not in Filecoin's manifest.
     pub allow_unofficial: bool,
     /// Circuits whose keys the daemon loads at its start.
     pub preload: Vec<Named<CircuitId>>,
+}
+
+/// `srs.auto_prepare`
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "expected true, false, or a list of porep, snap, wpost or winning")]
+pub enum AutoPrepare {
+    /// Whether to prepare the keys of PoRep and SnapDeals, if there is a GPU.
+    Switch(bool),
+    /// The keys of these kinds, on any device.
+    Kinds(Vec<Named<Kind>>),
+}
+
+impl Default for AutoPrepare {
+    fn default() -> Self {
+        Self::Switch(true)
+    }
 }
 
 impl Srs {

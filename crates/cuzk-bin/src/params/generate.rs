@@ -5,18 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cuzk_gpu::{Backend, prepare, setup};
-use cuzk_pce::filecoin::{CircuitId, Kind, ParamFile, Srs};
+use cuzk_gpu::{Backend, setup};
+use cuzk_pce::filecoin::{CircuitId, ParamFile, Srs};
 use rand::rngs::OsRng;
 
 use super::{DEFAULT_DIRS, Store, dir_from_environment};
 use crate::files;
-
-/// Whether a prepared key saves enough to be worth its disk space. A PoSt's witness is dense, so
-/// its sparse quotient is hardly smaller than the usual one.
-pub(crate) fn gains_by_preparing(circuit: CircuitId) -> bool {
-    matches!(circuit.kind, Kind::PoRep | Kind::Snap)
-}
 
 impl Store {
     /// Creates the directory for test files. Filecoin's own is refused, since other programs
@@ -55,15 +49,13 @@ impl Store {
         self.check_vacant(&[circuit.params_file(), circuit.vk_file()])?;
         let compiled = self.recompile(circuit)?;
         let progress = self.progress.callback(&format!("generating a test key for {circuit}"));
-        let (vk, prepared_path) = (self.path(circuit.vk_file()), self.prepared_path(circuit));
-        if prepared {
-            self.create_prepared_dir()?;
-        }
+        let vk = self.path(circuit.vk_file());
+        let prepared_path = prepared.then(|| self.new_prepared_path(circuit)).transpose()?;
         let baseline = prepared.then(|| circuit.baseline(&compiled)).flatten();
         let options = setup::Options {
             seed: None,
             verifying_key: Some(&vk),
-            prepared: prepared.then_some(&prepared_path),
+            prepared: prepared_path.as_deref(),
             baseline: baseline.as_ref(),
             progress: Some(&progress),
         };
@@ -93,23 +85,5 @@ impl Store {
     pub fn generate_srs(&self) -> Result<()> {
         self.check_vacant(&[ParamFile::srs()])?;
         files::write_atomically(&self.path(ParamFile::srs()), &Srs::generate_for_tests(&mut OsRng))
-    }
-
-    /// Derives the circuit's prepared key, unless a sound one is there, and says whether it did.
-    pub fn prepare(&self, circuit: CircuitId, backend: &dyn Backend) -> Result<bool> {
-        let (key, _) = self.open_unprepared(circuit)?;
-        self.create_prepared_dir()?;
-        let progress = self.progress.callback(&format!("preparing {circuit}"));
-        let baseline = circuit.baseline(key.circuit());
-        let options = prepare::Options {
-            baseline: baseline.as_ref(),
-            progress: Some(&progress),
-            pause: None,
-        };
-        Ok(prepare::prepare_with(backend, &key, &self.prepared_path(circuit), &options)?)
-    }
-
-    fn create_prepared_dir(&self) -> Result<()> {
-        self.settings.prepared_dir.as_deref().map_or(Ok(()), files::create_dir)
     }
 }

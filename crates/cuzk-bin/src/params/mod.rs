@@ -4,6 +4,7 @@ mod digest;
 mod download;
 mod fetch;
 mod generate;
+mod prepare;
 mod survey;
 
 use std::fs::File;
@@ -24,7 +25,7 @@ pub(crate) use digest::Stamp;
 pub use digest::digest;
 pub use download::{Downloader, Expected};
 pub(crate) use fetch::GATEWAYS;
-pub(crate) use generate::gains_by_preparing;
+pub(crate) use prepare::gains_by_preparing;
 pub(crate) use survey::{Origin, Preparation, Survey};
 use tracing::{info, warn};
 
@@ -80,13 +81,6 @@ impl Store {
     pub fn path(&self, file: ParamFile) -> PathBuf {
         let mut places = self.dirs.iter().map(|dir| dir.join(file.name));
         places.find(|path| path.exists()).unwrap_or_else(|| self.dir().join(file.name))
-    }
-
-    /// Where the circuit's prepared key is, or would be put.
-    pub fn prepared_path(&self, circuit: CircuitId) -> PathBuf {
-        let file = circuit.params_file();
-        let moved = self.settings.prepared_dir.as_ref().map(|dir| dir.join(file.name));
-        cuzk_gpu::key::prepared_path(moved.unwrap_or_else(|| self.path(file)))
     }
 
     /// Whether there is a file with the name of the circuit's proving key.

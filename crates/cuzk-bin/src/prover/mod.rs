@@ -30,9 +30,8 @@ use tokio::task::JoinSet;
 pub use self::devices::{Devices, ram_budget};
 use self::engines::Engines;
 pub use self::job::Job;
-use self::keys::Keys;
-pub(crate) use self::keys::advice;
 pub use self::keys::{CircuitStatus, KeyState};
+use self::keys::{Keys, prepares};
 pub(crate) use self::kind::class;
 pub use self::kind::{kind_name, options};
 pub use self::proof::{Proof, Times};
@@ -99,12 +98,19 @@ impl Prover {
         self.keys.store()
     }
 
-    /// From now on, checks each key as it appears or changes, and keeps those of WinningPoSt and
-    /// `srs.preload` loaded. It returns once every circuit's state is known, or after a second.
+    /// From now on, checks each key as it appears or changes, keeps those of WinningPoSt and
+    /// `srs.preload` loaded, and obeys `srs.auto_prepare`.
+    ///
+    /// It returns once every circuit's state is known, or after a second.
     pub async fn watch_keys(&self, config: &Config) {
         let preload: Vec<_> = config.srs.preload.iter().map(|named| named.0).collect();
         self.keys.watch(&preload, &self.paused.subscribe(), &mut self.watch.lock());
         *self.required.lock() = preload;
+        let has_gpu = self.engine().snapshot().devices.iter().any(|it| it.info.gpu.is_some());
+        for circuit in CircuitId::ALL.into_iter().filter(|&it| prepares(&config.srs, it, has_gpu)) {
+            let preparing = self.keys.clone().keep_prepared(circuit, self.paused.subscribe());
+            self.watch.lock().spawn(preparing);
+        }
         let all_known = async {
             while self.circuits().iter().any(|status| status.state == KeyState::Checking) {
                 tokio::time::sleep(Duration::from_millis(5)).await;
@@ -114,7 +120,7 @@ impl Prover {
         self.keys.report_gaps();
     }
 
-    /// Holds back the loads of `srs.preload`, while another process has the memory for them.
+    /// Holds back the loads of `srs.preload` and preparing, while another process has the memory.
     pub fn pause_background(&self, paused: bool) {
         self.paused.send_replace(paused);
     }

@@ -19,6 +19,7 @@ mod logs;
 mod lotus;
 mod methods;
 mod monitoring;
+mod prepare;
 mod prover;
 mod records;
 mod reload;

@@ -1,12 +1,13 @@
 //! The file that a download grows in.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io::{self, Seek};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use cuzk_pce::lockfile::{self, IfBusy};
 
 use crate::config::Size;
 use crate::files;
@@ -46,11 +47,11 @@ pub(super) struct Partial<'a> {
 impl<'a> Partial<'a> {
     pub fn open(target: &Path, expected: &'a Expected<'a>) -> Result<Self> {
         let path = partial_path(target);
-        let lock = |path: &Path| {
-            let file = File::options().read(true).append(true).create(true).open(path);
-            let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-            ensure!(file.try_lock().is_ok(), "another process is downloading {}", path.display());
-            Ok(file)
+        let lock = |path: &Path| match lockfile::open(path, IfBusy::Fail) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                bail!("another process is downloading {}", path.display())
+            }
+            opened => opened.with_context(|| format!("cannot write {}", path.display())),
         };
         // A file's length, if it may be the start of the right one.
         let usable = |file: &File| {
@@ -86,7 +87,7 @@ impl<'a> Partial<'a> {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        let written = self.file.write_all(bytes);
+        let written = self.file.write_all_at(bytes, self.len);
         written.with_context(|| format!("cannot write {}", self.path.display()))?;
         self.len += bytes.len() as u64;
         Ok(())

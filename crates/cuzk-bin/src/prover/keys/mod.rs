@@ -8,6 +8,7 @@ mod key;
 mod record;
 
 mod blame;
+mod prepare;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use cuzk_gpu::key::Quotient;
 use cuzk_pce::filecoin::{CircuitId, Kind, ParamFile, Srs};
 use cuzk_sched::Loading;
 use parking_lot::Mutex;
@@ -25,6 +25,7 @@ use tracing::{error, info, warn};
 use self::files::{Download, Files, wait_until_readable};
 use self::key::Context;
 pub(super) use self::key::Key;
+pub(super) use self::prepare::prepares;
 use self::record::{Check, Record};
 pub use self::record::{CircuitStatus, KeyState};
 use super::engines::Engines;
@@ -226,7 +227,7 @@ impl Keys {
             if unprepared { store.open_unprepared(circuit) } else { store.open(circuit) }
         };
         let (proving, official) = self.on_disk(open).await?;
-        info!(%circuit, official, "opened the key: {}", advice(circuit, proving.quotient()));
+        info!(%circuit, official, "opened the key: {}", proving.quotient());
         let (files, context, preloaded) = (files.clone(), self.context.clone(), false.into());
         Ok(Arc::new(Key { circuit, proving, files, recompiled, preloaded, context }))
     }
@@ -283,15 +284,4 @@ impl Keys {
 async fn load(key: &Key, wait: fn(Loading) -> cuzk_sched::Result<()>) -> cuzk_sched::Result<()> {
     let loading = key.preload()?;
     detached(move || Ok(wait(loading))).await.unwrap_or(Err(cuzk_sched::Error::Cancelled))
-}
-
-/// Which quotient a key gives, and what preparing it would gain.
-pub(crate) fn advice(circuit: CircuitId, quotient: &Quotient) -> String {
-    let gain = match circuit.kind {
-        _ if matches!(quotient, Quotient::Sparse(_)) => return quotient.to_string(),
-        Kind::PoRep => "would drop a third of the largest sum and two transforms",
-        Kind::Snap => "would drop half of the largest sum and two transforms",
-        Kind::WindowPost | Kind::WinningPost => "would only drop two transforms",
-    };
-    format!("{quotient}; `cuzk params prepare {circuit}` {gain}")
 }
