@@ -21,7 +21,7 @@ fn problems(home: &Home, config: &str, flags: &[&str]) -> String {
 
 #[test]
 fn it_fails_for_a_configuration_that_cannot_serve() {
-    let home = Home::with(&[WINNING]);
+    let home = Home::with(&[WINDOW]);
     assert_eq!(problems(&home, SOUND, &[]), "");
     for (setting, cause) in [
         ("daemon.listen = '0.0.0.0:9820'", "anyone could connect"),
