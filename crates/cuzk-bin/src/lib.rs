@@ -3,8 +3,8 @@
 //! [`prover::Prover`] is the one path that every request takes, whether it comes from the
 //! [command line](cli), from the benchmark or from the [`daemon`].
 //!
-//! Each layer uses only those before it: [`config`] and the other small helpers; [`params`], the key
-//! files; [`prover`]; [`client`] and [`daemon`]; `route`, which proves here or by a daemon;
+//! Each layer uses only those before it: [`config`] and the other small helpers; [`params`], the
+//! key files; [`prover`]; [`client`] and [`daemon`]; `route`, which proves here or by a daemon;
 //! [`miners`]; `bench`; and [`cli`].
 
 mod bench;
