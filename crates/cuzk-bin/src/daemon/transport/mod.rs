@@ -3,7 +3,7 @@
 mod authority;
 mod call;
 mod connection;
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod grpc;
 mod health;
