@@ -52,6 +52,7 @@ struct Kernel {
 bool register_kernel(const Kernel& kernel);
 
 #define __builtin_assume(fact)
+#define __constant__
 #define __shared__ static thread_local
 #define DEVICE inline
 #define DEVICE_CALL inline

@@ -7,6 +7,12 @@
 
 #include "ff/field.cuh"
 
+#define R_WORDS \
+    { \
+        0x00000001, 0xffffffff, 0xfffe5bfe, 0x53bda402, 0x09a1d805, 0x3339d808, 0x299d7d48, \
+            0x73eda753 \
+    }
+
 // Any 256-bit number in a field element's class. It can only be multiplied.
 struct Unreduced {
     Fr value;
@@ -15,12 +21,6 @@ struct Unreduced {
 #ifdef __CUDACC__
 
 #include "ff/words.cuh"
-
-#define R_WORDS \
-    { \
-        0x00000001, 0xffffffff, 0xfffe5bfe, 0x53bda402, 0x09a1d805, 0x3339d808, 0x299d7d48, \
-            0x73eda753 \
-    }
 
 DEVICE Fr plus_r_if(Fr x, bool is_negative) {
     constexpr u32 r[8] = R_WORDS;

@@ -13,6 +13,33 @@ struct RoundArgs {
     u32 batch;
 };
 
+// A point that is alone in its pair stands for both, and so has no chord.
+DEVICE u32 second(uint2 pair) { return pair.y == NO_ENTRY ? pair.x : pair.y; }
+
+// Whether the chord's formula surely applies. The lowest words rule out equal points, opposite
+// points and the identity, and are wrong about one pair in a billion.
+template <class F> DEVICE bool is_chord(const F& x1, const F& x2) {
+    const u32 a = words(x1)[0], b = words(x2)[0];
+    return !any_in_item<F>((a == b) | (a == 0) | (b == 0));
+}
+
+// Adds a pair into its slot if it is *special*: two points that may have no chord. Equal points
+// cost an inversion. Every thread of the warp must call this together.
+template <class F, class Source>
+DEVICE_CALL void add_special(Source source, uint2 pair, Level<F> sums, u32 slot) {
+    Affine<F> p = read_point<F>(source, pair.x), q = read_point<F>(source, second(pair));
+    const bool is_special = !is_chord(p.x, q.x) && pair.y != NO_ENTRY;
+    const bool are_finite = is_special && !p.is_identity() && !q.is_identity();
+    if (any_in_warp(are_finite)) {
+        Xyzz<F> sum{p.x, p.y, F::one(), F::one()};
+        if (are_finite) sum.add(q);
+        const Affine<F> affine = sum.to_affine();
+        if (are_finite) p = affine, q = Affine<F>::identity();
+    }
+    if (p.is_identity()) p = q;
+    if (is_special) sums.write(slot, 0, p.x), sums.write(slot, 1, p.y);
+}
+
 // A warp's part of a round. At each step its threads take consecutive slots, and all of them do
 // every product, as tensor factors need. Meanwhile the next step's operands are copied to shared
 // memory.
@@ -38,20 +65,10 @@ template <class F, class T, class Source> struct Round {
         return Source::read_pair(args.pairs, min(slot(step), len - 1));
     }
 
-    // A point that is alone in its pair stands for both, and so has no chord.
-    static DEVICE u32 second(uint2 pair) { return pair.y == NO_ENTRY ? pair.x : pair.y; }
-
     DEVICE void request(uint2 pair, u32 coordinates) const {
         __syncwarp();
         source.request(operand(X1), pair.x, coordinates);
         source.request(operand(X2), second(pair), coordinates);
-    }
-
-    // Whether the chord's formula surely applies. The lowest words rule out equal points, opposite
-    // points and the identity, and are wrong about one pair in a billion.
-    static DEVICE bool is_chord(const F& x1, const F& x2) {
-        const u32 a = words(x1)[0], b = words(x2)[0];
-        return !any_in_item<F>((a == b) | (a == 0) | (b == 0));
     }
 
     // Without a chord any element but 0 will do, as long as both sweeps take the same. An odd
@@ -82,7 +99,7 @@ template <class F, class T, class Source> struct Round {
     }
 
     // Walks back through the same steps, peeling each denominator off the product's inverse.
-    // Returns whether it left out a special pair: two points that may have no chord.
+    // Returns whether it left out a special pair.
     DEVICE bool add(u32 first, u32 end, T inverse) const {
         const auto request_all = [&](uint2 pair, u32 step) {
             request(pair, 2), sums.request(operand(PRODUCT), slot(step), 1);
@@ -114,22 +131,6 @@ template <class F, class T, class Source> struct Round {
         }
         return has_special;
     }
-
-    // Adds one step's special pairs, slowly: equal points cost an inversion.
-    DEVICE void add_special(u32 step) const {
-        const uint2 pair = Source::operands(read_pair(step));
-        Affine<F> p = read_point<F>(source, pair.x), q = read_point<F>(source, second(pair));
-        const bool is_special = !is_chord(p.x, q.x) && pair.y != NO_ENTRY;
-        const bool are_finite = is_special && !p.is_identity() && !q.is_identity();
-        if (any_in_warp(are_finite)) {
-            Xyzz<F> sum{p.x, p.y, F::one(), F::one()};
-            if (are_finite) sum.add(q);
-            const Affine<F> affine = sum.to_affine();
-            if (are_finite) p = affine, q = Affine<F>::identity();
-        }
-        if (p.is_identity()) p = q;
-        if (is_special) sums.write(slot(step), 0, p.x), sums.write(slot(step), 1, p.y);
-    }
 };
 
 // One round of affine additions, at 5M + 1S each: a thread inverts the product of a batch of
@@ -149,7 +150,9 @@ DEVICE void add_pairs(const RoundArgs& args, const Source& source) {
         end = last_step - first < batch + args.batch / 4 ? last_step : first + batch;
         if (any_in_warp(round.add(first, end, invert(round.multiply_denominators(first, end))))) {
 #pragma unroll 1
-            for (u32 step = first; step < end; step++) round.add_special(step);
+            for (u32 step = first; step < end; step++)
+                add_special(source, Source::operands(round.read_pair(step)), round.sums,
+                            round.slot(step));
         }
     }
 }

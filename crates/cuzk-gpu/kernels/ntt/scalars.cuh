@@ -6,10 +6,11 @@
 //
 // A thread block holds a tile of 1024 elements, as 2^bits rows by some columns, and transforms each
 // column with Stockham's radix-4 rounds. Nine bits cost 3.5 products an element, and the twiddles
-// between passes one or two.
+// between passes one or two. Two of the 3.5 are by 32nd roots of unity, which have tables of
+// shifts.
 #pragma once
 
-#include "ff/scalar.cuh"
+#include "ff/shifts.cuh"
 
 // Powers of a root of unity of order 2^32. Exponents wrap, so a negative one gives the inverse.
 struct Roots {
@@ -43,7 +44,7 @@ struct NttArgs {
     Roots roots;
     u32 log_len, shift, bits;
     bool from_reversed;
-    u32 sign; // of the exponents: 1, or −1 for the inverse
+    u32 sign; // of the exponents: 1, or −1 for the inverse, which is never `from_reversed`
     Scale scale;
     Constant<Fr> constant;
     Output output;
@@ -52,8 +53,14 @@ struct NttArgs {
 
 constexpr u32 NTT_LOG_TILE = 10, NTT_THREADS = 1 << (NTT_LOG_TILE - 2);
 
-// Thread t holds the tile's positions t + 256·j, before and after.
+// In the rounds of up to 32 points, a warp's threads share their twiddles: these powers, 3·7 at
+// most.
+__constant__ const RootShifts<22> SMALL_ROOTS;
+
+// The forward transform of each column. Thread t holds the tile's positions t + 256·j, before and
+// after.
 DEVICE void transform_tile(Fr (&v)[4], const NttArgs& args) {
+    constexpr Shifts fourth_root = RootShifts<9>().of_power[8];
     __shared__ uint4 tile[2 << NTT_LOG_TILE];
     // Spreads the strided writes of the first rounds over the banks.
     const auto slot = [](u32 position) { return position ^ (position >> 2 & 6); };
@@ -64,8 +71,7 @@ DEVICE void transform_tile(Fr (&v)[4], const NttArgs& args) {
     for (; log_len >= 2; log_len -= 2) {
         const Fr even_sum = v[0] + v[2], even_difference = subtract(v[0], v[2]),
                  odd_sum = v[1] + v[3];
-        const Fr odd_difference =
-            multiply(args.roots.of_tile(args.sign << 30), subtract_unreduced(v[1], v[3]));
+        const Fr odd_difference = multiply(fourth_root, subtract_unreduced(v[1], v[3]));
         const u32 log_stride = NTT_LOG_TILE - log_len, step = t >> log_stride;
         v[0] = even_sum + odd_sum;
         if (step == 0) {
@@ -73,13 +79,19 @@ DEVICE void transform_tile(Fr (&v)[4], const NttArgs& args) {
             v[2] = subtract(even_sum, odd_sum);
             v[3] = subtract(even_difference, odd_difference);
         } else {
-            const u32 exponent = args.sign * step << (32 - log_len);
-            v[1] = multiply(args.roots.of_tile(exponent),
-                            add_unreduced(even_difference, odd_difference));
-            v[2] =
-                multiply(args.roots.of_tile(2 * exponent), subtract_unreduced(even_sum, odd_sum));
-            v[3] = multiply(args.roots.of_tile(3 * exponent),
-                            subtract_unreduced(even_difference, odd_difference));
+            const auto twiddle = [&](auto power) {
+                v[1] = multiply(power(step), add_unreduced(even_difference, odd_difference));
+                v[2] = multiply(power(2 * step), subtract_unreduced(even_sum, odd_sum));
+                v[3] =
+                    multiply(power(3 * step), subtract_unreduced(even_difference, odd_difference));
+            };
+            if (log_len <= 5) {
+                twiddle([&](u32 k) -> const Shifts& {
+                    return SMALL_ROOTS.of_power[k << (5 - log_len)];
+                });
+            } else {
+                twiddle([&](u32 k) { return args.roots.of_tile(k << (32 - log_len)); });
+            }
         }
         if (log_len == 2) return;
 
@@ -116,6 +128,8 @@ DEVICE Fr scale_output(const Fr& x, u32 index, const NttArgs& args) {
 KERNEL(ntt_pass, NTT_THREADS, 3, NttArgs) {
     const u32 shift = args.shift, bits = args.bits, log_columns = NTT_LOG_TILE - bits;
     const auto row = [&](u32 j) { return (threadIdx.x + NTT_THREADS * j) >> log_columns; };
+    // An inverse transform is the forward one with its outputs in the opposite order.
+    const auto output_row = [&](u32 j) { return low_bits(args.sign * row(j), bits); };
     const auto column = [&](u32 j) {
         const u32 number =
             blockIdx.x << log_columns | low_bits(threadIdx.x + NTT_THREADS * j, log_columns);
@@ -123,15 +137,15 @@ KERNEL(ntt_pass, NTT_THREADS, 3, NttArgs) {
         const bool is_reordered = args.output == Output::NaturalInOther && gridDim.x > 1;
         return is_reordered ? reverse_bits(number, args.log_len - bits) : number;
     };
-    const auto index = [&](u32 j, bool reversed) {
-        const u32 middle = reversed ? reverse_bits(row(j), bits) : row(j);
+    const auto index = [&](u32 row, u32 j, bool reversed) {
+        const u32 middle = reversed ? reverse_bits(row, bits) : row;
         return ((column(j) >> shift << bits | middle) << shift) | low_bits(column(j), shift);
     };
 
     Fr v[4];
 #pragma unroll
     for (u32 j = 0; j < 4; j++) {
-        const u32 from = index(j, args.from_reversed);
+        const u32 from = index(row(j), j, args.from_reversed);
         v[j] = from >> args.log_len ? zero<Fr>() : load<Fr>(args.data, from);
     }
 
@@ -144,7 +158,7 @@ KERNEL(ntt_pass, NTT_THREADS, 3, NttArgs) {
         } else if (shift != 0) {
 #pragma unroll
             for (u32 j = 0; j < 4; j++) {
-                const u32 exponent = args.sign * row(j) * low_bits(column(j), shift);
+                const u32 exponent = args.sign * output_row(j) * low_bits(column(j), shift);
                 v[j] =
                     multiply(v[j], args.roots.power(exponent << (32 - shift - bits), shift + bits));
             }
@@ -153,7 +167,7 @@ KERNEL(ntt_pass, NTT_THREADS, 3, NttArgs) {
 
 #pragma unroll
     for (u32 j = 0; j < 4; j++) {
-        const u32 to = index(j, !args.from_reversed);
+        const u32 to = index(output_row(j), j, !args.from_reversed);
         if (to >> args.log_len) continue;
         const Fr x = scale_output(v[j], to, args);
         if (args.output == Output::InPlace) {

@@ -3,7 +3,7 @@
 //! It is a pure function of a card's description. Costs are in products of the curve's field, on a
 //! full device.
 
-use super::shape::{Load, Plan, Tiling, Windows};
+use super::shape::{BIN_BUCKET_BITS, Load, MAX_BUCKET_BITS, Plan, Tiling, Windows};
 use crate::arith::Curve;
 use crate::backend::cuda::card::{Card, Overrides};
 use crate::backend::cuda::kernels::args::MAX_ROUNDS;
@@ -66,8 +66,10 @@ impl Planner<'_> {
         memory: usize,
     ) -> Result<Plan> {
         let Overrides { windows, rounds, .. } = *self.overrides;
-        let is_allowed =
-            |choice: &Windows| choice.per_scalar().zip(windows).is_none_or(|(a, b)| a == b);
+        let is_allowed = |choice: &Windows| {
+            (BIN_BUCKET_BITS..=MAX_BUCKET_BITS).contains(&choice.bucket_bits())
+                && choice.per_scalar().zip(windows).is_none_or(|(a, b)| a == b)
+        };
         let rounds = rounds.map_or(0..=MAX_ROUNDS, |rounds| rounds..=rounds);
         let plans = |choice| {
             rounds.clone().filter_map(move |rounds| self.fit(load, choice, rounds, memory))
