@@ -2,8 +2,8 @@
 //!
 //! [`to_reversed`] splits a polynomial modulo `x^m − w²` into its remainders modulo `x^(m/2) ∓ w`,
 //! by Cooley-Tukey butterflies, so a whole block shares one twiddle. [`from_reversed`] is its
-//! transpose, with Gentleman-Sande butterflies. A transform's matrix is symmetric,
-//! so both compute the same map, and a pair of them needs no reordering.
+//! transpose, with Gentleman-Sande butterflies. A transform's matrix is symmetric, so both compute
+//! the same map, and a pair of them needs no reordering.
 
 use std::ops::{Add, Mul, Sub};
 use std::ptr;

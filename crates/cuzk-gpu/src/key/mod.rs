@@ -21,7 +21,8 @@ use ff::Field;
 use self::file::{Extent, KeyFile};
 use self::layout::Layout;
 use self::params::Params;
-use self::prepared::{Prepared, Shift};
+use self::prepared::Prepared;
+pub use self::prepared::Shift;
 use self::verifying::Verifier;
 pub use self::verifying::parse_verifying_key;
 pub use crate::arith::Curve;
@@ -265,7 +266,7 @@ impl ProvingKey {
     }
 
     /// How to shift the rows, if the key is prepared.
-    pub(crate) fn shift(&self) -> Option<&Shift> {
+    pub fn shift(&self) -> Option<&Shift> {
         self.prepared.as_ref().map(|prepared| &prepared.shift)
     }
 

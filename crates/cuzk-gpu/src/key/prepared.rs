@@ -34,12 +34,13 @@ const LEAF_POINTS: usize = 1 << 14;
 /// after the prepared key was written.
 const ALWAYS_COMPARED: u64 = 1 << 30;
 
-/// How the prover shifts its rows for a prepared key: see `docs/quotient.md`.
-pub(crate) struct Shift {
+/// How a back end shifts its rows for a prepared key: see `docs/quotient.md`.
+#[derive(Debug)]
+pub struct Shift {
     /// The assignment whose rows are subtracted from a and b. With none, only a is shifted, by A's
     /// column for the constant one.
     pub baseline: Option<Witness>,
-    /// Whether the prover differentiates â and not a, as version 1 needs.
+    /// Whether â is differentiated in place of a, as format 1 needs.
     pub differentiates_shifted: bool,
 }
 

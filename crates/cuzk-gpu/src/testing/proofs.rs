@@ -107,7 +107,7 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
 }
 
 /// Checks that [`prepare`](crate::prepare::prepare) on `backend` writes the same file as the
-/// trapdoor's short cut, for a random circuit with this many rows. If they are odd, it has a baseline.
+/// trapdoor's short cut, for a random circuit with this many rows. An odd number adds a baseline.
 pub fn prepared_key_matches_trapdoor(backend: &dyn Backend, rows: usize) -> Outcome {
     let source = RandomCircuit { blocks: 7, ..RandomCircuit::new(rows, Values::Mixed) };
     let baseline = (rows % 2 == 1).then(|| baseline_of(source)).transpose()?;

@@ -25,7 +25,7 @@ fn names_beside(path: &std::path::Path) -> Vec<String> {
     names
 }
 
-/// Swaps the first two points of `query` in the `.params` file at `path`, which is laid out as `key`.
+/// Swaps the first two points of `query` in the `.params` file at `path`, laid out as `key`.
 fn swap_points(path: &std::path::Path, key: &ProvingKey, query: Query) {
     let mut bytes = std::fs::read(path).unwrap();
     bytes[key.params().layout.aux(query).offset as usize..][..2 * 96].rotate_left(96);
