@@ -16,7 +16,7 @@ use crate::files;
 
 const STORED: &str = "call1";
 /// A file that was never completed, and whose call was therefore never acknowledged.
-const PARTIAL: &str = "part";
+const PARTIAL: &str = "partial";
 
 /// A directory of calls, which no other worker can open meanwhile.
 pub(super) struct Spool {
