@@ -24,6 +24,10 @@ const SLACK_BYTES: usize = 32 * MIB;
 /// The entries that an MSM should be able to sort at once, even at the cost of a resident key.
 const ENOUGH_ENTRIES: usize = 1 << 24;
 
+/// For each point of a streamed H query, what lets its MSM keep its widest windows: 36 bytes of
+/// buckets, and slots and entries for a seventh of the points.
+const STREAMED_BYTES: usize = 68;
+
 /// How much a back end may allocate in all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
@@ -97,8 +101,9 @@ impl Demand {
         // The quotient takes two vectors. Then one holds its digits, and the other is free.
         let least = vector + vector.max(range) + SLACK_BYTES;
         let sorting = |entries: usize| {
-            let msm =
-                entries.min(Planner::batch_entries(longest)) * planner.bytes_per_base(Curve::G1);
+            let entries = entries.min(Planner::batch_entries(longest));
+            let msm = (entries * planner.bytes_per_base(Curve::G1))
+                .max(sizes.domain_len * STREAMED_BYTES);
             least.max(longest * SCALAR_BYTES + msm + SLACK_BYTES)
         };
         Self {

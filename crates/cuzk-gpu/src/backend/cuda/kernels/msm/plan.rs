@@ -45,10 +45,9 @@ impl Planner<'_> {
     pub fn bytes_per_base(self, curve: Curve) -> usize {
         // Its entry, its place in a sorted tile, and its share of the pairs.
         const INDICES: usize = 12;
-        // The first two levels have 1/2 and 1/4 of the points. Buckets take the rest: with no rounds,
-        // enough to keep those of every window.
+        // The first two levels have 1/2 and 1/4 of the points. Buckets take the rest.
         let sixteenths =
-            if self.card.variants.on(curve).affine_cost < WORTH_LEVELS { 13 } else { 7 };
+            if self.card.variants.on(curve).affine_cost < WORTH_LEVELS { 13 } else { 2 };
         INDICES + curve.point_bytes() * sixteenths / 16
     }
 
