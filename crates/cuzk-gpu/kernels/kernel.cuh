@@ -53,13 +53,6 @@ template <bool CACHED> DEVICE void copy_part_async(uint4* to, const uint4* from)
 #endif
 }
 
-// Starts bringing a part into the second-level cache.
-DEVICE void prefetch(const uint4* part) {
-#ifdef __CUDACC__
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(part));
-#endif
-}
-
 // Waits for the copies of the whole warp.
 DEVICE void wait_for_copies() {
 #if __CUDA_ARCH__ >= 800

@@ -295,10 +295,10 @@ impl Bench<'_> {
         let wanted: Vec<_> = circuits.iter().map(|&id| (id, self.args.data[0], count)).collect();
         let (batches, _) = self.set_up(&wanted)?;
         let session = self.start(circuits).await?;
-        let turn =
+        let round =
             |index: usize| circuits.iter().zip(&batches).map(move |(&id, all)| (id, &all[index]));
-        let proofs = session.mixed((0..count).flat_map(turn).collect()).await?;
-        for ((circuit, request), proof) in turn(0).zip(proofs) {
+        let proofs = session.mixed((0..count).flat_map(round).collect()).await?;
+        for ((circuit, request), proof) in round(0).zip(proofs) {
             self.describe(&session, circuit, (request, &proof))?;
         }
         session.end("mixed")

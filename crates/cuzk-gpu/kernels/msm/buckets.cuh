@@ -29,10 +29,6 @@ DEVICE Xyzz<F> sum_task(const AccumulateArgs& args, const Task& task, u32 first,
         if (i < end)
             point = args.level ? read_point<F>(Level<F>{args.level}, i)
                                : read_point<F>(SignedBases<F>{args.bases}, args.entries[i]);
-        if (!args.level && i + step < end) {
-            const uint4* next = SignedBases<F>{args.bases}.at(args.entries[i + step], 0);
-            prefetch(next), prefetch(next + PARTS<F> + OWN_PARTS<F> - 1);
-        }
         sum.template add<T>(point);
     }
     return sum;

@@ -82,8 +82,8 @@ impl Admission {
         (kind, priority): (Kind, i32),
         bytes: u64,
     ) -> Result<Permit, Refusal> {
-        let (ticket, turn) = self.enqueue(kind, priority, bytes);
-        let charge = match turn.await.or(Err(Refusal::Stopping))? {
+        let (ticket, admitted) = self.enqueue(kind, priority, bytes);
+        let charge = match admitted.await.or(Err(Refusal::Stopping))? {
             Account::Queue => None,
             Account::Engine => {
                 let charged = prover.charge_upload(kind, bytes).await;
@@ -99,13 +99,13 @@ impl Admission {
         priority: i32,
         bytes: u64,
     ) -> (Ticket, oneshot::Receiver<Account>) {
-        let (mut queue, (wake, turn)) = (self.0.lock(), oneshot::channel());
+        let (mut queue, (wake, admitted)) = (self.0.lock(), oneshot::channel());
         let rank = Rank { class: class(kind), priority: Reverse(priority), number: queue.arrivals };
         queue.arrivals += 1;
         let (bytes, since) = (bytes.max(MIN_BYTES), Instant::now());
         queue.entries.insert(rank, Entry { kind, bytes, since, state: State::Waiting(wake) });
         queue.dispatch();
-        (Ticket { admission: self.clone(), rank }, turn)
+        (Ticket { admission: self.clone(), rank }, admitted)
     }
 
     /// The limit on the bytes in the queue.
@@ -256,7 +256,7 @@ mod tests {
         let admission = Admission::with_limit(16 * MIB);
         let mut earlier = enqueue(&admission, Kind::PoRep, 2, 10 * MIB);
         admission.defer_sealing();
-        let (_later, mut turn) = admission.enqueue(Kind::Snap, 0, MIB);
+        let (_later, mut admitted) = admission.enqueue(Kind::Snap, 0, MIB);
         let post = enqueue(&admission, Kind::WinningPost, 1, MIB);
         earlier.remove(0);
         assert!(account(&earlier[0]).and(account(&post[0])).is_some());
@@ -264,8 +264,8 @@ mod tests {
         drop(earlier);
         assert!(!admission.has_earlier_requests());
         assert_eq!(admission.lowest_class(), Some(Class::Urgent));
-        assert_eq!(turn.try_recv(), Err(oneshot::error::TryRecvError::Empty));
+        assert_eq!(admitted.try_recv(), Err(oneshot::error::TryRecvError::Empty));
         admission.refuse_deferred();
-        assert_eq!(turn.try_recv(), Err(oneshot::error::TryRecvError::Closed));
+        assert_eq!(admitted.try_recv(), Err(oneshot::error::TryRecvError::Closed));
     }
 }

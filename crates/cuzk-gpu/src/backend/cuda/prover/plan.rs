@@ -168,6 +168,11 @@ impl Cut {
             .find(|cut| cut.slots[0] + cut.slots[1] + cut.range_chunks * working <= bytes)
             .unwrap_or_else(|| cut(1))
     }
+
+    /// Whether the first range can stream in while `busy` of the `bytes` are in use.
+    pub fn can_prefetch(&self, busy: usize, bytes: usize) -> bool {
+        self.slots[0] == 0 || padded(busy) + self.slots[0] + padded(1) <= bytes
+    }
 }
 
 #[cfg(test)]

@@ -49,7 +49,7 @@ fn on_device<'a>(
     let mut booking = Booking { device, key, bytes: 0, _charge: None };
     if keep == Keep::Cached {
         let (demand, budget) = (device.demand(key), device.budget()?.without(device.set_aside()));
-        let room = if holds_gate {
+        let quota = if holds_gate {
             let bytes = demand.needed() as u64;
             (budget.hard.checked_sub(demand.needed()))
                 .ok_or(Error::OutOfMemory { what: "the workspace", bytes })?
@@ -58,7 +58,7 @@ fn on_device<'a>(
                 demand.shares(budget.soft, 0).workspace.max(device.workspace_bytes(keep));
             budget.hard.saturating_sub(workspace + demand.sizes.circuit_bytes)
         };
-        let add = |staged: usize| Some(staged + size).filter(|&total| total <= room);
+        let add = |staged: usize| Some(staged + size).filter(|&total| total <= quota);
         if device.staged_bytes.fetch_update(Relaxed, Relaxed, add).is_err() {
             return Ok(None);
         }

@@ -145,10 +145,10 @@ impl Prover<'_, '_> {
         let len = if key.is_prepared() { key.circuit().rows() } else { key.len(query) };
 
         let mut pass = Pass::<G1Affine>::new(device, key, query, len, 0, arena.bytes());
-        let plan = pass.plan_msm(density, &mut arena)?;
+        let x_bytes = domain_len * size_of::<Scalar>();
+        let plan = pass.plan_msm(density, x_bytes, &mut arena)?;
 
         let (circuit, witness) = (&stage.circuit, self.group.witness(witness));
-        let x_bytes = domain_len * size_of::<Scalar>();
         let digits = pass.prefetch_during(
             self.queue,
             arena.reborrow(),
