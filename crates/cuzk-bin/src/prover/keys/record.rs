@@ -118,6 +118,9 @@ impl Fault {
 pub(super) struct Record {
     /// The latest look at the files.
     files: Option<Files>,
+    /// Counts the changes seen in them. Files can come back as they were, as when a link is pointed
+    /// back at the sound key, and must then be checked and loaded again.
+    pub changes: u64,
     /// The latest version of them that has passed a check.
     passed: Option<Files>,
     fault: Option<Fault>,
@@ -132,6 +135,7 @@ pub(super) struct Record {
 
 impl Record {
     pub fn saw(&mut self, files: &Files) {
+        self.changes += u64::from(self.files.as_ref() != Some(files));
         if self.files.replace(files.clone()).is_some_and(|old| old.stamps != files.stamps) {
             self.prepared_set_aside = None;
         }

@@ -75,14 +75,14 @@ impl Keys {
             if let Ok(files) = self.look(circuit).await
                 && files.params().is_some()
                 && files.download != Download::Running
-                && admitted.as_ref() != Some(&files)
+                && admitted != Some(self.circuits[&circuit].record.lock().changes)
                 && self.answers(circuit, &files).await.is_ok_and(|answers| answers)
             {
                 let outcome = self.on_disk(move |store| store.admit_whole(circuit)).await;
                 self.update(circuit, |record| match outcome {
                     Ok(_) => {
                         record.passed(Check::Admission, &files);
-                        admitted = Some(files);
+                        admitted = (record.admitted() == Some(&files)).then_some(record.changes);
                     }
                     Err(_) if record.fault_in(&files).is_some() => {}
                     Err(error) => record.failed(Check::Admission, &files, format!("{error:#}")),
@@ -92,12 +92,20 @@ impl Keys {
         }
     }
 
-    /// Waits until the circuit has admitted files that are not `last`, and gives them.
-    async fn next_version(&self, circuit: CircuitId, last: impl Fn(&Files) -> bool) -> Files {
+    /// Waits until the circuit has admitted files that are not `last`, and gives them with the count
+    /// of changes.
+    async fn next_version(
+        &self,
+        circuit: CircuitId,
+        last: impl Fn(&Files, u64) -> bool,
+    ) -> (Files, u64) {
         loop {
-            let admitted = self.circuits[&circuit].record.lock().admitted().cloned();
-            match admitted.filter(|files| !last(files)) {
-                Some(files) => return files,
+            let admitted = {
+                let record = self.circuits[&circuit].record.lock();
+                record.admitted().map(|files| (files.clone(), record.changes))
+            };
+            match admitted.filter(|(files, changes)| !last(files, *changes)) {
+                Some(version) => return version,
                 None => sleep(POLL / 8).await,
             }
         }
@@ -105,20 +113,20 @@ impl Keys {
 
     /// Loads each new version of a circuit's key, so that no job has to.
     async fn keep_loaded(self: Arc<Self>, circuit: CircuitId, paused: watch::Receiver<bool>) {
-        let (mut tried, mut again) = (None::<Files>, None::<Instant>);
+        let (mut tried, mut again) = (None, None::<Instant>);
         loop {
-            let is_done = |files: &Files| {
+            let is_done = |_: &Files, changes| {
                 let is_due = again.is_some_and(|again| again <= Instant::now());
-                *paused.borrow() || tried.as_ref() == Some(files) && !is_due
+                *paused.borrow() || tried == Some(changes) && !is_due
             };
-            let files = self.next_version(circuit, is_done).await;
+            let (_, changes) = self.next_version(circuit, is_done).await;
             let outcome = self.load_current(circuit).await;
             match &outcome {
                 Ok(()) => info!(%circuit, "loaded the key"),
                 Err(why) if again.is_none() => warn!(%circuit, "cannot load the key yet: {why:#}"),
                 Err(_) => {}
             }
-            (tried, again) = (Some(files), outcome.is_err().then(|| Instant::now() + LOAD_AGAIN));
+            (tried, again) = (Some(changes), outcome.is_err().then(|| Instant::now() + LOAD_AGAIN));
         }
     }
 
@@ -132,8 +140,8 @@ impl Keys {
     async fn keep_audited(self: Arc<Self>, circuit: CircuitId, disk: Arc<Semaphore>) {
         let (is_small, mut audited) = (circuit.kind == Kind::WinningPost, None);
         loop {
-            let files =
-                self.next_version(circuit, |files| files.params() == audited.as_ref()).await;
+            let (files, _) =
+                self.next_version(circuit, |files, _| files.params() == audited.as_ref()).await;
             let _disk = if is_small { None } else { disk.acquire().await.ok() };
             // A file that is still changing is not worth reading.
             sleep(POLL / 4).await;
