@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use socket2::Socket;
 use tokio_rustls::TlsAcceptor;
+use tracing::warn;
 
 use super::inherit::Role;
 use super::transport::{Access, Listener, Origin, tls_acceptor};
@@ -54,6 +55,10 @@ impl Sockets {
         let bind =
             |address, role| Listener::bind(address, settings.socket_mode, access(config, role));
         let grpc = take(Role::Grpc, Some(listen))?.map_or_else(|| bind(listen, Role::Grpc), Ok)?;
+        if grpc.origin == Origin::Systemd && grpc.address != *listen {
+            let address = &grpc.address;
+            warn!("serving {address}, not {listen}: cuzk.socket takes the place of daemon.listen");
+        }
         let status = match take(Role::Status, status_listen)? {
             None => status_listen.map(|address| bind(address, Role::Status)).transpose()?,
             taken => taken,

@@ -72,6 +72,7 @@ async fn a_socket_that_systemd_holds_refuses_no_call_over_a_restart() {
     };
     let mut first = home.serve_with(activated(), "").await;
     assert!(first.address.ends_with("/held") && !home.path("socket").exists());
+    assert_says(&first.log(), "cuzk.socket takes the place of daemon.listen");
     first.signal(Signal::TERM);
     assert!(first.exit().await.success());
 
