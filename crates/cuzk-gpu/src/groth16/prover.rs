@@ -137,9 +137,13 @@ impl Pending {
         let secrets: Vec<_> = self.sums.iter().map(|_| (draw(), draw())).collect();
         let proofs = (self.b_g2(throttle)?, secrets).into_par_iter().enumerate();
         let rerandomized = proofs.map(|(index, (b_g2, (s, t)))| {
-            let (a, b, c) = self.without_r(index, b_g2, s);
             let inverse = t.invert().expect("a random field element is not zero");
-            Proof { a: (a * inverse).into(), b: (b * t).into(), c: c.into() }
+            let in_g1 = || {
+                let (a, c) = self.a_and_c(index, s);
+                ((a * inverse).into(), c.into())
+            };
+            let ((a, c), b) = rayon::join(in_g1, || (self.b(index, b_g2, s) * t).into());
+            Proof { a, b, c }
         });
         Ok(rerandomized.collect())
     }
@@ -153,7 +157,7 @@ impl Pending {
         let (vk, points) = (self.key.verifying_key(), self.key.params());
         let proofs = (b_g1, self.b_g2(throttle)?, blindings).into_par_iter().enumerate();
         let blinded = proofs.map(|(index, (b_g1, b_g2, &Blinding { r, s }))| {
-            let (a, b, c) = self.without_r(index, b_g2, s);
+            let ((a, c), b) = (self.a_and_c(index, s), self.b(index, b_g2, s));
             let b_g1 = msm(&points.b_g1_inputs, &self.b_inputs(index)) + b_g1 + vk.beta_g1;
             let c = c + (b_g1 + vk.delta_g1 * s) * r;
             Proof { a: (a + vk.delta_g1 * r).into(), b: b.into(), c: c.into() }
@@ -161,30 +165,22 @@ impl Pending {
         Ok(blinded.collect())
     }
 
-    /// A, B and C of one proof, for `r = 0`.
-    fn without_r(
-        &self,
-        index: usize,
-        b_g2: G2Projective,
-        s: Scalar,
-    ) -> (G1Projective, G2Projective, G1Projective) {
+    /// A and C of one proof, for `r = 0`.
+    fn a_and_c(&self, index: usize, s: Scalar) -> (G1Projective, G1Projective) {
         let (vk, points) = (self.key.verifying_key(), self.key.params());
         let (sums, inputs) = (&self.sums[index], &self.inputs[index]);
-        let ((a, f), b) = rayon::join(
-            || {
-                rayon::join(
-                    || msm(&points.a_inputs, inputs) + sums.a + vk.alpha_g1,
-                    || msm(self.key.f_inputs(), inputs),
-                )
-            },
-            || {
-                msm(&points.b_g2_inputs, &self.b_inputs(index))
-                    + b_g2
-                    + vk.beta_g2
-                    + vk.delta_g2 * s
-            },
+        let (a, f) = rayon::join(
+            || msm(&points.a_inputs, inputs) + sums.a + vk.alpha_g1,
+            || msm(self.key.f_inputs(), inputs),
         );
-        (a, b, sums.h + sums.l + f + a * s)
+        (a, sums.h + sums.l + f + a * s)
+    }
+
+    fn b(&self, index: usize, b_g2: G2Projective, s: Scalar) -> G2Projective {
+        let (vk, points) = (self.key.verifying_key(), self.key.params());
+        let inputs = || msm(&points.b_g2_inputs, &self.b_inputs(index));
+        let (inputs, blinding) = rayon::join(inputs, || vk.delta_g2 * s);
+        inputs + b_g2 + vk.beta_g2 + blinding
     }
 
     /// The inputs that B uses.

@@ -3,6 +3,7 @@
 use bellperson::groth16::{VerifyingKey, prepare_verifying_key, verify_proof, verify_proofs_batch};
 use blstrs::Scalar;
 use rand::rngs::OsRng;
+use rayon::prelude::*;
 
 use super::Proof;
 use crate::arith::msm::msm;
@@ -24,9 +25,11 @@ impl Verifier {
         }
     }
 
-    /// A quicker way to accept several proofs: one randomised batch.
-    fn accepts_batch(&self, proofs: &[Proof], inputs: &[Vec<Scalar>]) -> bool {
-        let (Form::Tabulated(key), [_, _, ..]) = (&self.0, proofs) else { return false };
+    /// Several proofs are quicker as one randomised batch.
+    fn accepts_all(&self, proofs: &[Proof], inputs: &[Vec<Scalar>]) -> bool {
+        let (Form::Tabulated(key), [_, _, ..]) = (&self.0, proofs) else {
+            return proofs.iter().zip(inputs).all(|(proof, inputs)| self.accepts(proof, inputs));
+        };
         let batch: Vec<_> = proofs.iter().collect();
         matches!(verify_proofs_batch(key, &mut OsRng, &batch, inputs), Ok(true))
     }
@@ -43,8 +46,11 @@ pub fn verify(verifier: &Verifier, proofs: &[Proof], public_inputs: &[Vec<Scalar
             proof.a.is_torsion_free() & proof.b.is_torsion_free() & proof.c.is_torsion_free(),
         )
     };
-    let outside = proofs.iter().position(|proof| !is_in_groups(proof));
-    if outside.is_none() && verifier.accepts_batch(proofs, public_inputs) {
+    let (outside, is_accepted) = rayon::join(
+        || proofs.par_iter().position_first(|proof| !is_in_groups(proof)),
+        || verifier.accepts_all(proofs, public_inputs),
+    );
+    if outside.is_none() && is_accepted {
         return Ok(());
     }
     let mut earlier = proofs.iter().zip(public_inputs).take(outside.unwrap_or(proofs.len()));

@@ -212,23 +212,29 @@ impl Packer {
             let results = (0..count).into_par_iter().map(|at| fill(at, &mut Packer::default()));
             return results.collect::<Vec<_>>().into_iter().collect();
         }
-        let before = self.wide.len();
-        let mut results = vec![fill(0, self)?];
-        let (placed, stride) = (self.wide.len(), self.wide.len() - before);
+        let build = |index, capacity| {
+            let mut block = Packer { wide: Vec::with_capacity(capacity), ..Packer::default() };
+            fill(index, &mut block).map(|result| (result, block))
+        };
+        // No block has a place until the first is known, so each thread starts with one of its own.
+        let early = (0..count.min(rayon::current_num_threads())).into_par_iter().with_max_len(1);
+        let mut early: Vec<_> = early.map(|index| Some(build(index, 0))).collect();
+        let stride = early[0].iter().flatten().next().map_or(0, |(_, first)| first.wide.len());
+        let placed = self.wide.len();
+        early.resize_with(count, || None);
 
         // Zeroed pages are first touched by the thread that fills them. The spare room is for the
         // public inputs, which would otherwise move the whole vector.
-        let total = placed + (count - 1) * stride;
+        let total = placed + count * stride;
         let mut wide = vec![Limbs::default(); total + total / 64 + 1024];
         super::pages::prefer_huge(&mut wide);
         wide.truncate(total);
         wide[..placed].copy_from_slice(&self.wide);
         let mut slots: Vec<&mut [Limbs]> = wide[placed..].chunks_mut(stride.max(1)).collect();
-        slots.resize_with(count - 1, Default::default);
-        let blocks: Vec<Result<_, E>> = (slots.into_par_iter().enumerate())
-            .map(|(index, slot)| {
-                let mut block = Packer { wide: Vec::with_capacity(stride), ..Packer::default() };
-                let result = fill(index + 1, &mut block)?;
+        slots.resize_with(count, Default::default);
+        let blocks: Vec<Result<_, E>> = (slots.into_par_iter().zip(early).enumerate())
+            .map(|(index, (slot, early))| {
+                let (result, mut block) = early.unwrap_or_else(|| build(index, stride))?;
                 let fits = block.wide.len() == stride;
                 if fits {
                     slot.copy_from_slice(&std::mem::take(&mut block.wide));
@@ -237,7 +243,7 @@ impl Packer {
             })
             .collect();
 
-        let mut end = placed;
+        let (mut results, mut end) = (Vec::new(), placed);
         for block in blocks {
             let (result, block, fits) = block?;
             if fits {
