@@ -60,7 +60,7 @@ fn report(job: &str, mut run: impl FnMut(&mut OpenGate) -> Outcome<Duration>) ->
             format!("{} {time:.1?}/{count}", name.trim_start_matches("msm "))
         })
         .collect();
-    println!("{job:16} {time:8.1?}  {}", steps.join(", "));
+    println!("{job:16} {time:9.3?}  {}", steps.join(", "));
     Ok(())
 }
 

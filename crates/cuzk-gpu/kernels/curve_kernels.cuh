@@ -7,15 +7,19 @@
 // These exist once for each kind of factor. `variant` ends their names.
 #define VARIANT(variant, T) \
     KERNEL(first_affine_round_##variant, CURVE_THREADS, ROUND_BLOCKS, RoundArgs) { \
+        T::set_up(); \
         add_pairs<Field, T>(args, SignedBases<Field>{args.bases}); \
     } \
     KERNEL(later_affine_round_##variant, CURVE_THREADS, ROUND_BLOCKS, RoundArgs) { \
+        T::set_up(); \
         add_pairs<Field, T>(args, Level<Field>{args.previous}); \
     } \
     KERNEL(accumulate_##variant, CURVE_THREADS, TASK_BLOCKS, AccumulateArgs) { \
+        T::set_up(); \
         sum_tasks<Field, T>(args); \
     } \
     KERNEL(reduce_buckets_##variant, CURVE_THREADS, TASK_BLOCKS, ReduceArgs) { \
+        T::set_up(); \
         reduce_bit<Field, T>(args); \
     }
 

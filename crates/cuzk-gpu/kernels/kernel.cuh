@@ -35,6 +35,15 @@ DEVICE bool any_in_warp(bool flag) {
 #endif
 }
 
+// Whether any thread of the block may have `flag`. All must call this together.
+DEVICE bool any_in_block(bool flag) {
+#ifdef __CUDACC__
+    return __syncthreads_or(flag);
+#else
+    return true;
+#endif
+}
+
 // Starts a copy of 16 bytes from global to shared memory. With CACHED it goes through the
 // first-level cache, which then has the other half of the sector. Before Ampere the copy is
 // synchronous.

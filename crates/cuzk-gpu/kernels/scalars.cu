@@ -4,6 +4,7 @@
 
 #include "msm/chunk_table.cuh"
 #include "msm/noise.cuh"
+#include "ntt/scalar_check.cuh"
 #include "ntt/scalars.cuh"
 #include "r1cs/selection.cuh"
 #include "r1cs/spmv.cuh"

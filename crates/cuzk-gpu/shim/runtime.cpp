@@ -135,6 +135,12 @@ void record(uint64_t stream, uint64_t event) {
 
 void wait(uint64_t event) { check(cudaEventSynchronize(as<cudaEvent_t>(event))); }
 
+bool has_passed(uint64_t event) {
+    const cudaError_t status = cudaEventQuery(as<cudaEvent_t>(event));
+    if (status != cudaErrorNotReady) check(status);
+    return status == cudaSuccess;
+}
+
 float milliseconds_between(uint64_t start, uint64_t end) {
     float milliseconds;
     check(cudaEventElapsedTime(&milliseconds, as<cudaEvent_t>(start), as<cudaEvent_t>(end)));

@@ -27,6 +27,7 @@ void launch(uint64_t stream, uint64_t function, uint32_t blocks, uint32_t thread
             size_t shared_bytes, uint64_t args);
 void record(uint64_t stream, uint64_t event);
 void wait(uint64_t event);
+bool has_passed(uint64_t event);
 float milliseconds_between(uint64_t start, uint64_t end);
 
 } // namespace cuzk

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ec/curve.cuh"
+#include "msm/bases.cuh"
 
 constexpr u32 FLAG_BITS = 0xe0, FLAG_IDENTITY = 0x40; // in the first byte
 
@@ -18,7 +19,7 @@ struct DecodeArgs {
     u32* damaged; // set if a point is not on the curve
 };
 
-// Converts points in place to Montgomery form.
+// Converts points in place to Montgomery form, as `Bases` reads them.
 template <class F> DEVICE void decode_points(const DecodeArgs& args) {
     const u32 index = item_index<F>();
     if (index >= args.len) return;
@@ -38,7 +39,8 @@ template <class F> DEVICE void decode_points(const DecodeArgs& args) {
     // writes.
     const F excess = square(p.y) - square(p.x) * p.x - b;
     if (!excess.is_zero() && flags != FLAG_IDENTITY) *args.damaged = 1;
-    p.write(args.points, index);
+    const u32 x_place = 2 * index + is_y_first(index, PARTS<F>);
+    store(args.points, x_place, p.x), store(args.points, x_place ^ 1, p.y);
 }
 
 template <class F> DEVICE void encode_point(Affine<F> p, uint4* points, u32 index) {

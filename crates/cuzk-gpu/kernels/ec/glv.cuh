@@ -1,127 +1,73 @@
 // Scalar multiplication of G1 points, by the GLV method (Gallant, Lambert and Vanstone, CRYPTO
 // 2001).
 //
-// With z the curve's parameter, z²·(x, y) = (βx, −y) for a cube root of unity β. So a scalar splits
-// as k₀ + k₁·z² into two of 128 bits, which share their doublings: about 1400 products in all.
+// With z the curve's parameter, ζ = z² is a sixth root of unity, and ζ·(x, y) = (βx, −y) for a cube
+// root of unity β. So a scalar splits as a + b·ζ, an Eisenstein integer of 127 bits. Its digits are
+// Eisenstein integers too, and the six *units* ζ^j let one table entry serve six of them. That
+// takes 127 doublings and about 38 additions.
+//
+// T is the kind of factor. Every thread of the block must call these together.
 #pragma once
 
-#include "ec/curve.cuh"
+#include "ec/jacobian.cuh"
 
-using Point = Affine<Fp>;
 using u128 = unsigned __int128;
 
 constexpr u64 Z = 0xd201000000010000; // without its sign
+constexpr u32 PLACES = 132, MAX_ENTRIES = 11;
 
-// Products are calls here. Inlined, the main loop outgrows the instruction cache, and waits for it
-// half of the time.
-DEVICE_CALL Fp times(Fp a, Fp b) { return a * b; }
-DEVICE_CALL Fp squared(Fp a) { return square(a); }
-DEVICE_CALL Fp cross(Fp a, Fp b, Fp c, Fp d) {
-    return IntegerFactor<Fp>::difference_of_products(a, b, c, d);
-}
+// 8·(table entry + 1) + j, for ζ^j times that entry. 0 is no digit.
+using Digit = uint8_t;
 
-// x = X/Z², y = Y/Z³, in which doubling is cheapest. The identity has Z = 0.
-struct Jacobian {
-    Fp x, y, z;
+// A set of digits, with one for each of some residues modulo 8. The table's entries are a path:
+// the first is 1, and each other is a unit away from the one before.
+struct DigitSet {
+    struct Residue {
+        Digit digit;
+        int8_t a, b;
+    };
+    bool is_sliding;
+    u32 entries;
+    uint8_t steps[MAX_ENTRIES]; // the exponent of that unit
+    Residue of_residue[8][8];
 
-    static DEVICE Jacobian identity() { return {zero<Fp>(), zero<Fp>(), zero<Fp>()}; }
-
-    static DEVICE Jacobian of(const Point& p) {
-        return p.is_identity() ? identity() : Jacobian{p.x, p.y, Fp::one()};
-    }
-
-    // 3M + 4S, two of the products under one reduction.
-    DEVICE void double_in_place() {
-        const Fp xx = squared(x), m = twice(xx) + xx, yy2 = twice(squared(y)),
-                 s = twice(times(x, yy2));
-        z = twice(times(y, z));
-        x = squared(m) - twice(s);
-        y = cross(m, s - x, yy2, twice(yy2));
-    }
-
-    // Out-of-line functions take points by reference. By value, nvcc 13.0 can give one argument's
-    // copy the stack slot that another is still to be read from.
-    static DEVICE_CALL Jacobian doubled(const Jacobian& p) {
-        Jacobian result = p;
-        result.double_in_place();
-        return result;
-    }
-
-    // 8M + 3S.
-    DEVICE void add(const Point& q) {
-        if (q.is_identity()) return;
-        if (z.is_zero()) {
-            *this = {q.x, q.y, Fp::one()};
-            return;
+    template <u32 STEPS>
+    constexpr DigitSet(bool is_sliding, const uint8_t (&path)[STEPS])
+        : is_sliding(is_sliding), entries(STEPS + 1), steps{}, of_residue{} {
+        constexpr int units[6][2] = {{1, 0}, {0, 1}, {-1, 1}, {-1, 0}, {0, -1}, {1, -1}};
+        int a = 1, b = 0;
+        for (u32 entry = 0; entry < entries; entry++) {
+            if (entry > 0) {
+                steps[entry] = path[entry - 1];
+                a += units[steps[entry]][0], b += units[steps[entry]][1];
+            }
+            for (u32 j = 0; j < 6; j++) {
+                of_residue[a & 7][b & 7] = {Digit(8 * (entry + 1) + j), int8_t(a), int8_t(b)};
+                b += a, a -= b; // times ζ, as ζ² = ζ − 1
+            }
         }
-        const Fp zz = squared(z), dx = times(q.x, zz) - x, dy = times(times(q.y, z), zz) - y;
-        if (dx.is_zero()) {
-            *this = dy.is_zero() ? doubled(of(q)) : identity();
-            return;
-        }
-        const Fp dx2 = squared(dx), dx3 = times(dx, dx2), v = times(x, dx2);
-        z = times(z, dx);
-        x = squared(dy) - dx3 - twice(v);
-        y = cross(dy, v - x, y, dx3);
-    }
-
-    static DEVICE_CALL Jacobian sum(const Jacobian& p, const Point& q) {
-        Jacobian result = p;
-        result.add(q);
-        return result;
     }
 };
 
-// (x·t², y·t³).
-DEVICE_CALL Point rescale(Fp x, Fp y, Fp t) {
-    const Fp tt = squared(t);
-    return {times(x, tt), times(times(y, t), tt)};
-}
+// The 48 residues that 2 does not divide, for a sliding window as in wNAF. It has the fewest
+// digits, and suits a warp whose threads share one scalar.
+__device__ const DigitSet SLIDING(true, {1, 0, 0, 4, 4, 0, 5});
+// All 63, for a digit at every third place. Threads with different scalars then add together.
+__device__ const DigitSet FIXED(false, {1, 5, 1, 5, 4, 5, 0, 2, 1, 2});
 
-// To affine coordinates, with one inversion for all (Montgomery's trick). Every thread of the warp
-// must call this together.
-DEVICE_CALL void normalise(const Jacobian* points, Point* out, u32 count) {
-    Fp product = Fp::one();
-#pragma unroll 1
-    for (u32 i = 0; i < count; i++) {
-        out[i].x = product;
-        if (!points[i].z.is_zero()) product = times(product, points[i].z);
+struct Entry {
+    Fp x, beta_x, y;
+
+    DEVICE Point times_unit(u32 j) const {
+        return {j % 3 == 0   ? x
+                : j % 3 == 1 ? beta_x
+                             : negate_if(x + beta_x, true),
+                negate_if(y, j % 2)};
     }
-    Fp inverse = invert(product);
-#pragma unroll 1
-    for (u32 i = count; i--;) {
-        if (points[i].z.is_zero()) {
-            out[i] = Point::identity();
-        } else {
-            out[i] = rescale(points[i].x, points[i].y, times(inverse, out[i].x));
-            inverse = times(inverse, points[i].z);
-        }
-    }
-}
+};
 
-constexpr u32 PLACES = 131, ODD_MULTIPLES = 8;
-
-// Writes k as odd digits in −15..15 and returns how many places that takes. Place p + 1 has weight
-// 2^p; place 0 has weight 1. A warp whose threads share one scalar takes the width-5 non-adjacent
-// form (wNAF), which has the fewest digits. With different scalars the threads would then add at
-// different places and diverge, so they take a regular recoding, with a digit at every fourth
-// place.
-DEVICE u32 write_digits(u128 k, bool is_wnaf, signed char* digits) {
-    for (u32 place = 0; place < PLACES; place++) digits[place] = 0;
-    if (!is_wnaf && k != 0 && k % 2 == 0) digits[0] = -1, k += 1;
-    u32 place = 1;
-    for (; k != 0; place++, k >>= 1) {
-        if (k % 2 == 0) continue;
-        const int low = int(k) & 31;
-        const int digit = k < 16 ? low : !is_wnaf ? low - 16 : low < 16 ? low : low - 32;
-        digits[place] = digit;
-        k -= __int128(digit);
-    }
-    return place;
-}
-
-// Every thread of the warp must call this together.
-DEVICE Jacobian multiply(const Point& p, Fr scalar, const Fp& beta, bool is_wnaf) {
+// Writes the digit for each power of 2.
+DEVICE void write_digits(Fr scalar, const DigitSet& set, Digit* digits) {
     scalar.from();
     const Fr negated = negate_if(scalar, true);
     const bool is_negative = words(negated)[7] < words(scalar)[7];
@@ -141,58 +87,78 @@ DEVICE Jacobian multiply(const Point& p, Fr scalar, const Fp& beta, bool is_wnaf
         remainder = remainder << 1 | quotient >> 127, quotient <<= 1;
         if (overflows || remainder >= divisor) remainder -= divisor, quotient |= 1;
     }
-    signed char digits[2][PLACES];
-    const u32 places = max(write_digits(remainder, is_wnaf, digits[0]),
-                           write_digits(quotient, is_wnaf, digits[1]));
+    if (remainder > divisor / 2) remainder -= divisor, quotient++;
 
-    // On the curve rescaled by the Z of 2p, that point is affine, so mixed additions build the
-    // table.
-    Point table[ODD_MULTIPLES];
-    Fp beta_x[ODD_MULTIPLES];
-    {
-        Jacobian odd[ODD_MULTIPLES];
-        const Jacobian step = Jacobian::doubled({p.x, p.y, Fp::one()});
-        const Point first = rescale(p.x, p.y, step.z);
-        Jacobian running = {first.x, first.y, Fp::one()};
+    __int128 a = is_negative ? -remainder : remainder, b = is_negative ? -quotient : quotient;
 #pragma unroll 1
-        for (u32 i = 1; i < ODD_MULTIPLES; i++) {
-            running = Jacobian::sum(running, {step.x, step.y});
-            odd[i] = {running.x, running.y, times(running.z, step.z)};
-        }
-        table[0] = p;
-        normalise(odd + 1, table + 1, ODD_MULTIPLES - 1);
+    for (u32 place = 0; place < PLACES; place++, a >>= 1, b >>= 1) {
+        const bool has_digit = set.is_sliding || place % 3 == 0;
+        const auto residue = has_digit ? set.of_residue[a & 7][b & 7] : DigitSet::Residue{};
+        digits[place] = residue.digit, a -= residue.a, b -= residue.b;
     }
-#pragma unroll 1
-    for (u32 i = 0; i < ODD_MULTIPLES; i++) beta_x[i] = times(table[i].x, beta);
-
-    // All threads count down from the top, so that they reach each place together.
-    Jacobian sum = Jacobian::identity();
-#pragma unroll 1
-    for (u32 place = PLACES; place--;) {
-        if (place < places) {
-            if (place != 0) sum.double_in_place();
-#pragma unroll 1
-            for (u32 half = 0; half < 2; half++) {
-                const int digit = digits[half][place];
-                if (digit == 0) continue;
-                const u32 i = (digit < 0 ? -digit : digit) / 2;
-                sum.add({half ? beta_x[i] : table[i].x,
-                         negate_if(table[i].y, (digit < 0) ^ is_negative ^ half)});
-            }
-        }
-        __syncwarp();
-    }
-    return sum;
 }
 
-// z³·p, at under a third of the usual cost. As r = z⁴ − z² + 1, z³ is a fourth root of unity.
-DEVICE Jacobian times_fourth_root(const Point& p, const Fp& beta) {
-    const Point endomorphism = {times(p.x, beta), negate_if(p.y, true)};
-    Jacobian sum = Jacobian::of(endomorphism);
+// Fills the table with points that are affine on one scaled curve, and returns its scale.
+template <class T>
+DEVICE Fp write_table(const Point& p, const Fp& beta, const DigitSet& set, Entry* table) {
+    const Entry first = {p.x, times<T>(p.x, beta).reduced(), p.y};
+    Jacobian running = Jacobian::of(p);
+    table[0] = first;
+    // Until the way back, an entry has its Z over the one before in place of βx.
 #pragma unroll 1
-    for (u32 bit = 63; bit--;) {
-        sum.double_in_place();
-        if (Z >> bit & 1) sum = Jacobian::sum(sum, endomorphism);
+    for (u32 i = 1; i < set.entries; i++) {
+        const Fp ratio = running.add<T>(first.times_unit(set.steps[i]));
+        table[i] = {running.x, ratio, running.y};
     }
-    return sum;
+    T scale = Fp(Fp::one());
+#pragma unroll 1
+    for (u32 i = set.entries; i--;) {
+        const Point scaled = rescale(table[i].x, table[i].y, scale);
+        if (i > 0) scale = times<T>(scale, table[i].beta_x);
+        table[i] = {scaled.x, times<T>(scaled.x, beta).reduced(), scaled.y};
+    }
+    return running.z;
+}
+
+// Σ 2^place·digits[place], for a table on the curve scaled by `scale`.
+template <class T>
+DEVICE_CALL Jacobian sum_digits(const Digit* digits, u32 places, const Entry* table,
+                                const Fp& scale) {
+    Jacobian sum = Jacobian::identity();
+#pragma unroll 1
+    for (u32 place = places; place--;) {
+        const Digit digit = digits[place];
+        if (T::any(!sum.is_identity())) sum.double_in_place<T>();
+        if (T::any(digit))
+            sum.add<T>(digit ? table[digit / 8 - 1].times_unit(digit % 8) : Point::identity());
+        // Warps that keep in step share their misses in the instruction cache.
+        __syncthreads();
+    }
+    return {sum.x, sum.y, times<T>(sum.z, scale).reduced()};
+}
+
+template <class T>
+DEVICE Jacobian multiply(const Point& p, const Fr& scalar, const Fp& beta, const DigitSet& set) {
+    Digit digits[PLACES];
+    Entry table[MAX_ENTRIES];
+    write_digits(scalar, set, digits);
+    const Fp scale = write_table<T>(p, beta, set, table);
+    return sum_digits<T>(digits, PLACES, table, scale);
+}
+
+// The digits of z·ζ.
+struct FourthRoot {
+    Digit digits[64];
+
+    constexpr FourthRoot() : digits{} {
+        for (u32 place = 0; place < 64; place++) digits[place] = Z >> place & 1 ? 8 + 1 : 0;
+    }
+};
+
+__device__ const FourthRoot FOURTH_ROOT;
+
+// z³·p, at a third of the usual cost. As r = z⁴ − z² + 1, z³ is a fourth root of unity.
+template <class T> DEVICE Jacobian times_fourth_root(const Jacobian& p, const Fp& beta) {
+    const Entry entry = {p.x, times<T>(p.x, beta).reduced(), p.y};
+    return sum_digits<T>(FOURTH_ROOT.digits, 64, &entry, p.z);
 }

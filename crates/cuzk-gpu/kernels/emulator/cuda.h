@@ -53,6 +53,7 @@ bool register_kernel(const Kernel& kernel);
 
 #define __builtin_assume(fact)
 #define __constant__
+#define __device__
 #define __shared__ static thread_local
 #define DEVICE inline
 #define DEVICE_CALL inline

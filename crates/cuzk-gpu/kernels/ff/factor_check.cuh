@@ -10,6 +10,7 @@ struct FactorArgs {
 
 template <class F> DEVICE void multiply_factors(const FactorArgs& args) {
     using T = TensorFactor<F>;
+    T::set_up();
     const auto factor = [&](u32 i) { return T(load<F>(args.elements, 4 * item_index<F>() + i)); };
     const T a = factor(0), b = factor(1), c = factor(2), d = factor(3);
     const F results[] = {(a * b).reduced(), a.squared().reduced(),

@@ -37,9 +37,15 @@ template <u32 MULTIPLE = 1, class F> DEVICE F subtract(F a, const F& b) {
     return subtract_words<12>(words(a), words(b)) ? plus(a, times_p<F>(MULTIPLE)) : a;
 }
 
+// ±y, for the y of a point. A coefficient 0 may become p, which products and `subtract` accept.
+template <class F> DEVICE F signed_y(const F& y, bool is_negated) {
+    return is_negated ? minus(times_p<F>(1), y) : y;
+}
+
 #else
 
 template <class F> DEVICE F subtract(const F& a, const F& b) { return a - b; }
+template <class F> DEVICE F signed_y(const F& y, bool negate) { return negate_if(y, negate); }
 
 #endif
 
@@ -49,9 +55,13 @@ template <class F> struct IntegerFactor {
 
     DEVICE IntegerFactor(const F& value) : value(value) {}
 
+    // Every thread of a block calls this once, before the first product.
+    static DEVICE void set_up() {}
+
     // Whether the caller must go on multiplying, if `is_needed` says whether it wants the result.
     static DEVICE bool any(bool is_needed) { return is_needed; }
 
+    static DEVICE IntegerFactor sum(const F& a, const F& b) { return F(a + b); }
     static DEVICE IntegerFactor difference(const F& a, const F& b) { return subtract(a, b); }
     DEVICE IntegerFactor operator*(const IntegerFactor& other) const {
         return F(value * other.value);
@@ -82,8 +92,10 @@ template <class F> struct TensorFactor {
 
     DEVICE TensorFactor(const F& value) : value(value) {}
 
+    static DEVICE void set_up() { share_reduction_matrix(); }
     static DEVICE bool any(bool is_needed) { return any_in_warp(is_needed); }
 
+    static DEVICE TensorFactor sum(const F& a, const F& b) { return plus(a, b); }
     static DEVICE TensorFactor difference(const F& a, const F& b) {
         return plus(minus(a, b), times_p<F>(1));
     }

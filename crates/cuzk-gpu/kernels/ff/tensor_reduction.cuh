@@ -56,6 +56,15 @@ struct alignas(16) ReductionMatrix {
 
 __device__ const ReductionMatrix REDUCTION_MATRIX;
 
+// Products read this copy, so that they never wait for global memory.
+__shared__ uint4 shared_matrix[32 * ReductionMatrix::PARTS];
+
+DEVICE void share_reduction_matrix() {
+    for (u32 i = threadIdx.x; i < 32 * ReductionMatrix::PARTS; i += CURVE_THREADS)
+        shared_matrix[i] = reinterpret_cast<const uint4*>(REDUCTION_MATRIX.bytes)[i];
+    __syncthreads();
+}
+
 // Reads four tiles of 8 rows by 16 bytes, a word of each for every thread. Thread i names row i % 8
 // of tile i / 8.
 DEVICE uint4 load_tiles(const uint4* row) {
@@ -112,7 +121,7 @@ DEVICE Fp reduce_on_tensor_cores(WideProduct product) {
     u32 matrix[4 * ReductionMatrix::PARTS];
 #pragma unroll
     for (u32 i = 0; i < ReductionMatrix::PARTS; i++) {
-        const uint4 part = *reinterpret_cast<const uint4*>(REDUCTION_MATRIX.bytes[i][thread]);
+        const uint4 part = shared_matrix[32 * i + thread];
         matrix[4 * i] = part.x, matrix[4 * i + 1] = part.y, matrix[4 * i + 2] = part.z,
                    matrix[4 * i + 3] = part.w;
     }

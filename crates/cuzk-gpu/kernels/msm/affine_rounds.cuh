@@ -90,8 +90,8 @@ template <class F, class T, class Source> struct Round {
             const F x1 = take(X1), x2 = take(X2);
             const T dx = denominator(x1, x2, is_chord(x1, x2));
             pair = Source::operands(next);
-            next = read_pair(step + 2);
             if (step + 1 < end) request(pair, 1);
+            next = read_pair(step + 2);
             sums.write(slot(step), 0, product.value);
             product = product * dx;
         }
@@ -116,12 +116,12 @@ template <class F, class T, class Source> struct Round {
             has_special |= !has_chord & !is_alone;
             inverse = inverse * denominator(x1, x2, has_chord);
 
-            const F y1 = negate_if(take(Y1), Source::is_negated(pair.x));
-            const T dy = T::difference(negate_if(take(Y2), Source::is_negated(pair.y)), y1);
+            const F y1 = signed_y(take(Y1), Source::is_negated(pair.x));
+            const T dy = T::difference(signed_y(take(Y2), Source::is_negated(pair.y)), y1);
             if (is_alone) sums.write(slot(step), 0, x1), sums.write(slot(step), 1, y1);
             pair = Source::operands(next);
-            next = read_pair(step - 2);
             if (step > first) request_all(pair, step - 1);
+            next = read_pair(step - 2);
 
             const T slope = dy * reciprocal;
             const F x = subtract(subtract(slope.squared().reduced(), x1), x2);

@@ -5,14 +5,27 @@
 
 constexpr u32 MAX_CHUNKS = 256;
 
-struct Bases {
-    const uint4* const* chunks;
-    u32 chunk_bits;
+// Memory is read in blocks of 64 bytes. If every second G1 point has its y first, each x lies
+// within one block, and a sweep that needs no y reads a third less. A key's points are decoded that
+// way.
+DEVICE u32 is_y_first(u32 index, u32 parts) { return parts == 3 ? index % 2 : 0; }
 
-    // For points of `parts` times 16 bytes.
-    DEVICE const uint4* at(u32 index, u32 parts) const {
+struct Bases {
+    const uint4* const* chunks; // aligned to 64 bytes
+    u32 chunk_bits;
+    u32 are_decoded; // 1 for a key's points, and 0 if all have x first
+
+    // For coordinates of `parts` times 16 bytes.
+    DEVICE const uint4* x(u32 index, u32 parts) const {
         const uint4* chunk = chunks[index >> chunk_bits];
         __builtin_assume(__isGlobal(chunk));
-        return chunk + low_bits(index, chunk_bits) * parts;
+        const u32 place =
+            2 * low_bits(index, chunk_bits) + (is_y_first(index, parts) & are_decoded);
+        return chunk + place * parts;
+    }
+
+    // Only an x that comes second is not aligned to 32 bytes.
+    static DEVICE const uint4* y(const uint4* x, u32 parts) {
+        return parts == 3 && reinterpret_cast<size_t>(x) & 16 ? x - parts : x + parts;
     }
 };

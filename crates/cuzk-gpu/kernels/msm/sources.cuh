@@ -46,8 +46,8 @@ template <class F> struct SignedBases {
     Bases bases;
 
     DEVICE const uint4* at(u32 entry, u32 coordinate) const {
-        return bases.at(entry & ~NEGATED, 2 * PARTS<F>) + coordinate * PARTS<F> +
-               thread_in_item<F>() * OWN_PARTS<F>;
+        const uint4* x = bases.x(entry & ~NEGATED, PARTS<F>) + thread_in_item<F>() * OWN_PARTS<F>;
+        return coordinate ? Bases::y(x, PARTS<F>) : x;
     }
     static DEVICE bool is_negated(u32 entry) { return entry & NEGATED; }
 
@@ -68,7 +68,8 @@ template <class F> struct SignedBases {
 #endif
 #pragma unroll
             for (u32 j = 0; j < count; j++)
-                copy_part_async<false>(to[j][owner] + part, from + j * PARTS<F> + part);
+                copy_part_async<false>(to[j][owner] + part,
+                                       (j ? Bases::y(from, PARTS<F>) : from) + part);
         }
     }
 
@@ -81,5 +82,5 @@ template <class F> struct SignedBases {
 template <class F, class Source> DEVICE Affine<F> read_point(const Source& source, u32 index) {
     const F y = load_parts<F>(source.at(index, 1), Source::STEP);
     return {load_parts<F>(source.at(index, 0), Source::STEP),
-            negate_if(y, source.is_negated(index))};
+            signed_y(y, source.is_negated(index))};
 }

@@ -1,22 +1,10 @@
 // Number-theoretic transforms over G1 points, and their twiddle products, for preparing keys.
 //
-// Threads past the end of the work compute on the identity, because inversions need whole warps.
+// Threads past the end of the work compute on the identity, because whole thread blocks must take
+// part.
 #pragma once
 
 #include "ec/glv.cuh"
-
-DEVICE Point to_affine(const Jacobian& p) {
-    Point out;
-    normalise(&p, &out, 1);
-    return out;
-}
-
-// p + q and p − q.
-DEVICE void butterfly(const Point& p, Jacobian q, Jacobian& sum, Jacobian& difference) {
-    sum = Jacobian::sum(q, p);
-    q.y = negate_if(q.y, true);
-    difference = Jacobian::sum(q, p);
-}
 
 struct ScaleArgs {
     uint4* points;
@@ -25,13 +13,15 @@ struct ScaleArgs {
     Constant<Fp> beta;
 };
 
-KERNEL(scale_points, 128, 3, ScaleArgs) {
+template <class T> DEVICE void scale_points(const ScaleArgs& args) {
     const u32 index = thread_index();
     const bool is_spare = index >= args.len;
     const Point p = is_spare ? Point::identity() : Point::read(args.points, index);
     const Fr scalar = is_spare ? zero<Fr>() : load<Fr>(args.scalars, index);
-    const Point product = to_affine(multiply(p, scalar, args.beta.get(), false));
-    if (!is_spare) product.write(args.points, index);
+    const Jacobian product = multiply<T>(p, scalar, args.beta.get(), FIXED);
+    Point out;
+    normalise<T>(&product, &out, 1);
+    if (!is_spare) out.write(args.points, index);
 }
 
 // One level of split-radix Cooley-Tukey transforms (decimation in time), on inputs in bit-reversed
@@ -49,7 +39,7 @@ struct LevelArgs {
     u32 first_thread;            // a level takes several short launches; a multiple of 32
 };
 
-KERNEL(transform_level, 128, 3, LevelArgs) {
+template <class T> DEVICE void transform_level(const LevelArgs& args) {
     const u32 thread = args.first_thread + thread_index();
     // Butterflies with one twiddle are neighbours.
     const u32 groups = args.transforms * args.block_count, group = thread % groups,
@@ -62,28 +52,26 @@ KERNEL(transform_level, 128, 3, LevelArgs) {
         return is_spare ? Point::identity() : Point::read(args.points, first + i * quarter);
     };
 
-    Jacobian results[4];
-    if (count == 2) {
-        butterfly(read(0), Jacobian::of(read(1)), results[0], results[1]);
-    } else {
-        Jacobian odd[2];
+    Jacobian points[4];
 #pragma unroll 1
-        for (u32 i = 0; i < 2; i++) {
-            const u32 exponent = is_spare ? 0 : (2 * i + 1) * k * (args.transform_len / args.size);
-            // The first twiddle is 1. A whole warp skips the multiplication, or none of it does.
-            odd[i] = (thread | 31) < groups
-                         ? Jacobian::of(read(2 + i))
-                         : multiply(read(2 + i), load<Fr>(args.twiddles, exponent), args.beta.get(),
-                                    groups % 32 == 0);
-        }
-        butterfly(to_affine(odd[0]), odd[1], odd[0], odd[1]);
-        odd[1] = times_fourth_root(to_affine(odd[1]), args.beta.get());
-        odd[1].y = negate_if(odd[1].y, args.is_fourth_root_negated);
-#pragma unroll 1
-        for (u32 i = 0; i < 2; i++) butterfly(read(i), odd[i], results[i], results[2 + i]);
+    for (u32 i = 0; i < count; i++) {
+        const Point p = read(i);
+        const u32 exponent =
+            is_spare || i < 2 ? 0 : (2 * i - 3) * k * (args.transform_len / args.size);
+        points[i] = any_in_block(exponent != 0 && !p.is_identity())
+                        ? multiply<T>(p, load<Fr>(args.twiddles, exponent), args.beta.get(),
+                                      groups % 32 == 0 ? SLIDING : FIXED)
+                        : Jacobian::of(p);
     }
+    if (count == 4) {
+        butterfly<T>(points[2], points[3]);
+        points[3] = times_fourth_root<T>(points[3], args.beta.get());
+        points[3].y = negate_if(points[3].y, args.is_fourth_root_negated);
+    }
+#pragma unroll 1
+    for (u32 i = 0; i < count / 2; i++) butterfly<T>(points[i], points[count / 2 + i]);
 
     Point out[4];
-    normalise(results, out, count);
+    normalise<T>(points, out, count);
     for (u32 i = 0; i < count && !is_spare; i++) out[i].write(args.points, first + i * quarter);
 }

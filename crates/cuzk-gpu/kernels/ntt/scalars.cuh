@@ -55,7 +55,8 @@ constexpr u32 NTT_LOG_TILE = 10, NTT_THREADS = 1 << (NTT_LOG_TILE - 2);
 
 // In the rounds of up to 32 points, a warp's threads share their twiddles: these powers, 3·7 at
 // most.
-__constant__ const RootShifts<22> SMALL_ROOTS;
+constexpr u32 SMALL_POWERS = 22;
+__constant__ const RootShifts<SMALL_POWERS> SMALL_ROOTS;
 
 // The forward transform of each column. Thread t holds the tile's positions t + 256·j, before and
 // after.

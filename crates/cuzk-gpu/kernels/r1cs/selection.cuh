@@ -59,13 +59,14 @@ struct GatherArgs {
     Selection picked, points;
     Bases bases;
     uint4* out;
-    u32 parts;
+    u32 parts; // of a coordinate
 };
 
 // Copies the picked points next to each other.
 KERNEL(gather_points, 256, 1, GatherArgs) {
     u32 to, from;
     if (!args.picked.find(to) || !args.points.find(from)) return;
-    const uint4* point = args.bases.at(from, args.parts);
-    for (u32 i = 0; i < args.parts; i++) args.out[size_t(to) * args.parts + i] = point[i];
+    const uint4 *x = args.bases.x(from, args.parts), *y = Bases::y(x, args.parts);
+    uint4* out = args.out + size_t(to) * 2 * args.parts;
+    for (u32 i = 0; i < args.parts; i++) out[i] = x[i], out[args.parts + i] = y[i];
 }

@@ -67,9 +67,10 @@ KERNEL(spmv, 128, 8, SpmvArgs) {
     if (args.value) store(args.value, row, sum);
     if (args.baseline.ones && (tile.meets_baseline || args.skipped_column == NO_COLUMN))
         sum = sum - row_value(args, tile, task, args.baseline);
-    if (args.product) {
-        Fr x = multiply(sum, load<Fr>(args.factor ? args.factor : args.product, row));
-        if (args.factor) x += load<Fr>(args.product, row);
-        store(args.product, row, x);
-    }
+    // Half of the rows are zero, and need nothing from memory.
+    if (!args.product || (args.factor && sum.is_zero())) return;
+    if (!sum.is_zero())
+        sum = multiply(sum, load<Fr>(args.factor ? args.factor : args.product, row));
+    if (args.factor) sum += load<Fr>(args.product, row);
+    store(args.product, row, sum);
 }

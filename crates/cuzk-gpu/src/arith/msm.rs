@@ -88,7 +88,7 @@ impl<P: Point> Msm<P> {
 }
 
 /// `2^bits · point`.
-pub(super) fn shift<G: Group>(point: G, bits: usize) -> G {
+pub fn shift<G: Group>(point: G, bits: usize) -> G {
     if point.is_identity().into() { point } else { (0..bits).fold(point, |p, _| p.double()) }
 }
 

@@ -38,8 +38,12 @@ pub(super) fn cases(size: usize) -> Vec<Case> {
     let mut lens = vec![1, 2, 4, (longest / 2).max(4), longest];
     lens.dedup();
     for len in lens {
-        cases.push(Case::new(format!("transform-points/{len}"), move |b| transform_points(b, len)));
+        cases.push(Case::new(format!("transform-points/{len}"), move |b| {
+            transform_points(b, len, 3)
+        }));
     }
+    // Enough transforms for a GPU's warp to share each twiddle.
+    cases.push(Case::new("transform-points/many", |backend| transform_points(backend, 16, 32)));
     cases.push(Case::new("wrong-sizes", wrong_sizes));
     cases
 }
@@ -188,9 +192,9 @@ fn scale_points(backend: &dyn Backend, scalars: &[Scalar]) -> Outcome {
     ensure_equal("products", &found, &points(&products)?)
 }
 
-fn transform_points(backend: &dyn Backend, len: usize) -> Outcome {
+fn transform_points(backend: &dyn Backend, len: usize, transforms: usize) -> Outcome {
     // Equal and opposite points make butterflies double and cancel.
-    let logs = [colliding(len), all_equal(len), alternating(len)].concat();
+    let logs = [colliding((transforms - 2) * len), all_equal(len), alternating(len)].concat();
     for (direction, scale) in [(Direction::Forward, 1), (Direction::Inverse, len as u64)] {
         let mut found = points(&logs)?;
         backend.transform_points(&mut found, len, direction)?;

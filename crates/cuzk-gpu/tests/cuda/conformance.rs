@@ -45,6 +45,8 @@ pub fn each_reduction_with_affine_rounds(gpu: &Gpu) {
                 conforms(gpu, overrides, scale(gpu), &["msm/", "usual/group-of-10"]);
             }
         }
+        let variants = Some(Variants { g1: both, g2: both });
+        conforms(gpu, Overrides { variants, ..Overrides::default() }, scale(gpu), &["-points/"]);
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Variants {
 pub struct CurveVariants {
     /// For batch-affine additions.
     pub affine: Reduction,
-    /// For additions in XYZZ coordinates.
+    /// For additions in XYZZ coordinates and, on G1, the scalar multiplications that prepare a key.
     pub xyzz: Reduction,
     /// The time of a batch-affine addition over that of a mixed XYZZ addition. The first has fewer
     /// products, but moves five times as many bytes.

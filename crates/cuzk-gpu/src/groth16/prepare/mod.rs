@@ -121,10 +121,13 @@ pub fn prepare_with(
 /// A bound on the host memory that preparing a key for `circuit` takes, the circuit aside.
 pub fn memory_bytes(circuit: &CompiledCircuit) -> u64 {
     let (point, scalars) = (size_of::<G1Affine>(), circuit.domain_len() * size_of::<Scalar>());
-    // A batch is held as read and as transposed, with its scalars and the device's share of both.
-    let batches = THREADS * batch_len(circuit) * 3 * point;
-    let held = (2 * scalars).max(columns_at_once(circuit) * point);
-    (held + batches + circuit.column_len() + (64 << 20)) as u64
+    // A batch is held as read and as transposed, or with its scalars and the device's share of both.
+    let batch = batch_len(circuit) * 3 * point;
+    // A pass has a vector of weights, a product with a matrix its sums, and the check two vectors.
+    let held = (scalars + THREADS * batch)
+        .max(columns_at_once(circuit) * point + 2 * batch)
+        .max(2 * scalars);
+    (held + circuit.column_len() + (64 << 20)) as u64
 }
 
 fn batch_len(circuit: &CompiledCircuit) -> usize {

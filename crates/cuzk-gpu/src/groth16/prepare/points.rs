@@ -13,8 +13,8 @@ use crate::key::file::{Extent, KeyFile};
 use crate::progress::Meter;
 use crate::threads::on_threads;
 
-/// One batch is on the device while the next is read or written.
-pub(super) const THREADS: usize = 2;
+/// One batch is in the device's kernels, one is copied to or from it, and one is written or read.
+pub(super) const THREADS: usize = 3;
 
 /// Points in a file. Past its end it reads as the identity.
 #[derive(Clone, Copy)]

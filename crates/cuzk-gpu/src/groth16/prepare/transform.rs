@@ -10,9 +10,10 @@ use std::ops::Range;
 
 use blstrs::{G1Affine, Scalar};
 use ff::Field;
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::points::{Vector, Worker};
+use super::points::{THREADS, Vector, Worker};
 use crate::arith::Direction::{self, Forward, Inverse};
 use crate::arith::domain::{Powers, root};
 use crate::arith::point::identities;
@@ -48,13 +49,13 @@ impl<'a> Grid<'a> {
     pub fn begin_forward(&self, from: Vector, weights: &[Scalar], to: Vector) -> Result<()> {
         let (height, width) = (self.height, self.len / self.height);
         let twiddles = Powers::new(Scalar::ONE, root(self.len, Forward), self.len);
-        self.pass(from, height, |start, points| {
+        let work = |start, points: &mut [G1Affine]| {
             let place = |i: usize| (i % height, (start + i) / height);
             self.worker.scale(points, |i| weights[place(i).0 * width + place(i).1])?;
             self.transform(points, height, Forward)?;
-            self.worker.scale(points, |i| twiddles.get(place(i).0 * place(i).1))?;
-            to.write(start, points)
-        })
+            self.worker.scale(points, |i| twiddles.get(place(i).0 * place(i).1))
+        };
+        self.pass(from, height, work, |start, points| to.write(start, points))
     }
 
     /// The first half of an inverse transform, times `factor`. It leaves `to` indexed by k₁, then c.
@@ -67,7 +68,7 @@ impl<'a> Grid<'a> {
     ) -> Result<()> {
         let width = self.len / self.height;
         let twiddles = Powers::new(factor, root(self.len, Inverse), self.len);
-        self.pass(from, width, |start, points| {
+        let work = |start, points: &mut [G1Affine]| {
             let k1 = |i: usize| (start + i) / width;
             if coefficients == Coefficients::ComputedTimesIndex {
                 self.transform(points, width, Forward)?;
@@ -77,16 +78,16 @@ impl<'a> Grid<'a> {
                 self.worker.scale(points, |i| Scalar::from(k(i) as u64))?;
             }
             self.transform(points, width, Inverse)?;
-            self.worker.scale(points, |i| twiddles.get(k1(i) * (i % width)))?;
-            to.write(start, points)
-        })
+            self.worker.scale(points, |i| twiddles.get(k1(i) * (i % width)))
+        };
+        self.pass(from, width, work, |start, points| to.write(start, points))
     }
 
     /// The second half of an inverse transform. It leaves `to` in natural order.
     pub fn end_inverse(&self, from: Vector, to: Vector) -> Result<()> {
         let (height, width) = (self.height, self.len / self.height);
-        self.pass(from, height, |start, points| {
-            self.transform(points, height, Inverse)?;
+        let work = |_, points: &mut [G1Affine]| self.transform(points, height, Inverse);
+        self.pass(from, height, work, |start, points| {
             let columns = points.len() / height;
             let rows = transpose(points, columns);
             let rows = rows.par_chunks(columns).enumerate();
@@ -94,14 +95,17 @@ impl<'a> Grid<'a> {
         })
     }
 
-    /// Takes `from` as a grid of `height` rows, and gives `work` its transpose a batch at a time,
-    /// with the batch's place in that transpose.
+    /// Takes `from` as a grid of `height` rows, and gives `work` and then `write` its transpose a
+    /// batch at a time, with the batch's place in that transpose.
     fn pass(
         &self,
         from: Vector,
         height: usize,
         work: impl Fn(usize, &mut [G1Affine]) -> Result<()> + Sync,
+        write: impl Fn(usize, &[G1Affine]) -> Result<()> + Sync,
     ) -> Result<()> {
+        // If all threads could use the device, they would fall into step, and all go to the disk at once.
+        let turns = [(); THREADS - 1].map(Mutex::new);
         self.worker.in_batches(self.len, |Range { start, end }| {
             let mut rows = identities(end - start);
             rows.par_chunks_mut((end - start) / height).enumerate().try_for_each(
@@ -109,7 +113,10 @@ impl<'a> Grid<'a> {
             )?;
             let mut points = transpose(&rows, height);
             drop(rows);
+            let turn = turns[start / self.worker.batch % turns.len()].lock();
             work(start, &mut points)?;
+            drop(turn);
+            write(start, &points)?;
             self.worker.meter.advance(points.len() as u64);
             Ok(())
         })

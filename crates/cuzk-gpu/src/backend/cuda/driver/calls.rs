@@ -112,5 +112,8 @@ pub trait Driver: Send + Sync {
 
     unsafe fn wait(&self, event: Handle) -> Result<()>;
 
+    /// Whether `wait` would return at once.
+    unsafe fn has_passed(&self, event: Handle) -> Result<bool>;
+
     unsafe fn milliseconds_between(&self, start: Handle, end: Handle) -> Result<f32>;
 }

@@ -7,7 +7,7 @@
 use std::ffi::CString;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::calls::{Attributes, Driver, Handle, Image, Resource};
 use crate::error::{Error, Result};
@@ -246,9 +246,14 @@ impl Stream {
 
     /// Sleeps until the work queued so far is done. CUDA's own call for this would spin.
     pub fn wait(&self) -> Result<()> {
+        self.wait_polling(Instant::now())
+    }
+
+    /// The same, but it sleeps only from `deadline` on.
+    pub fn wait_polling(&self, deadline: Instant) -> Result<()> {
         // Another thread can only move the event later.
         self.record(&self.end)?;
-        self.end.wait()
+        self.end.wait_polling(deadline)
     }
 
     fn record(&self, event: &Event) -> Result<()> {
@@ -272,8 +277,17 @@ impl Event {
     }
 
     pub fn wait(&self) -> Result<()> {
+        self.wait_polling(Instant::now())
+    }
+
+    /// Polls until `deadline`, and sleeps from then on.
+    pub fn wait_polling(&self, deadline: Instant) -> Result<()> {
+        let Owned { driver, handle, .. } = &self.0;
         // SAFETY: the event is live.
-        unsafe { self.0.driver.wait(self.0.handle) }
+        unsafe {
+            while Instant::now() < deadline && !driver.has_passed(*handle)? {}
+            driver.wait(*handle)
+        }
     }
 
     /// The device's time between two events that it has passed.

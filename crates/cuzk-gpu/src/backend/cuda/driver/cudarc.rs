@@ -255,6 +255,15 @@ impl Driver for Context {
         unsafe { call!(cuEventSynchronize(event as _)) }
     }
 
+    unsafe fn has_passed(&self, event: Handle) -> Result<bool> {
+        self.bind()?;
+        // SAFETY: the trait's contract.
+        match unsafe { sys::cuEventQuery(event as _) } {
+            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => status.result().map(|()| true).map_err(|error| fault("cuEventQuery", error)),
+        }
+    }
+
     unsafe fn milliseconds_between(&self, start: Handle, end: Handle) -> Result<f32> {
         self.bind()?;
         // SAFETY: the trait's contract.

@@ -46,7 +46,7 @@ pub enum Fault {
 
 #[derive(Default)]
 struct State {
-    allocations: HashMap<Handle, Vec<u128>>,
+    allocations: HashMap<Handle, Vec<Block>>,
     neighbour: u64,
     /// With the launches that succeed before it.
     coming: Option<(Fault, usize)>,
@@ -58,6 +58,11 @@ impl State {
         self.allocations.values().map(|memory| size_of_val(&memory[..]) as u64).sum()
     }
 }
+
+/// Kernels count on this much of the alignment that a GPU's allocations have.
+#[derive(Clone)]
+#[repr(C, align(64))]
+struct Block([u8; 64]);
 
 impl Fault {
     fn error(self, call: &'static str) -> Error {
@@ -146,11 +151,13 @@ impl Driver for Emulator {
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {
         let mut state = self.sound("allocate")?;
-        if state.allocated() + state.neighbour + bytes.next_multiple_of(16) as u64 > self.memory {
+        if state.allocated() + state.neighbour + bytes.next_multiple_of(size_of::<Block>()) as u64
+            > self.memory
+        {
             return Err(Fault::OutOfMemory.error("allocate"));
         }
         // Filled with a pattern, so that reading what nothing wrote gives a wrong result.
-        let mut memory = vec![u128::MAX / 255 * 0x15; bytes.div_ceil(16)];
+        let mut memory = vec![Block([0x15; 64]); bytes.div_ceil(size_of::<Block>())];
         let address = memory.as_mut_ptr() as Handle;
         state.allocations.insert(address, memory);
         Ok(address)
@@ -228,6 +235,10 @@ impl Driver for Emulator {
 
     unsafe fn wait(&self, _: Handle) -> Result<()> {
         self.sound("wait").map(drop)
+    }
+
+    unsafe fn has_passed(&self, _: Handle) -> Result<bool> {
+        Ok(true)
     }
 
     unsafe fn milliseconds_between(&self, _: Handle, _: Handle) -> Result<f32> {

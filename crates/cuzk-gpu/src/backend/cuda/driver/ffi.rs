@@ -62,6 +62,7 @@ mod shim {
         ) -> Result<()>;
         unsafe fn record(stream: u64, event: u64) -> Result<()>;
         unsafe fn wait(event: u64) -> Result<()>;
+        unsafe fn has_passed(event: u64) -> Result<bool>;
         unsafe fn milliseconds_between(start: u64, end: u64) -> Result<f32>;
     }
 }
@@ -210,6 +211,11 @@ impl Driver for Ordinal {
     unsafe fn wait(&self, event: Handle) -> Result<()> {
         // SAFETY: the trait's contract.
         unsafe { call!(self, wait(event)) }
+    }
+
+    unsafe fn has_passed(&self, event: Handle) -> Result<bool> {
+        // SAFETY: the trait's contract.
+        unsafe { call!(self, has_passed(event)) }
     }
 
     unsafe fn milliseconds_between(&self, start: Handle, end: Handle) -> Result<f32> {

@@ -22,7 +22,9 @@ impl OnCurve {
     }
 }
 
-/// Converts points in place from a key file's encoding to Montgomery form.
+/// Converts points in place from a key file's encoding to what [`Bases::of_chunks`] takes.
+///
+/// [`Bases::of_chunks`]: super::msm::Bases::of_chunks
 pub fn decode<P: DevicePoint>(queue: &mut Queue, points: SliceMut<P>) -> Result<OnCurve> {
     let (kernel, len) = (&P::kernels(queue.gpu).decode, points.len());
     let args = |damaged| DecodeArgs { points: points.ptr_mut(), len: len as u32, damaged };

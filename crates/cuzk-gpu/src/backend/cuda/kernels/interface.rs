@@ -36,6 +36,7 @@ interface! {
         output: Output,
         other: PtrMut<'a, Scalar>,
     }
+    struct ScalarCheckArgs<'a> { scalars: PtrMut<'a, Scalar> }
     struct ScaleArgs<'a> {
         points: PtrMut<'a, G1Affine>,
         len: u32,
@@ -56,7 +57,7 @@ interface! {
     }
 
     // msm/
-    struct Bases<'a> { chunks: Ptr<'a, Ptr<'a, Part>>, chunk_bits: u32 }
+    struct Bases<'a> { chunks: Ptr<'a, Ptr<'a, Part>>, chunk_bits: u32, are_decoded: u32 }
     struct TableArgs<'a> { table: PtrMut<'a, Ptr<'a, Part>>, chunks: [Ptr<'a, Part>; MAX_CHUNKS] }
     struct Recoder<'a> {
         planes: PtrMut<'a, u32>,
@@ -174,6 +175,8 @@ interface! {
         const TILE_BITS = 15;
         ---
         ntt_pass: NttArgs<'static>,
+        #[cfg_attr(not(test), expect(dead_code, reason = "only a test launches it"))]
+        check_scalars: ScalarCheckArgs<'static>,
         write_chunk_table: TableArgs<'static>,
         recode: RecodeArgs<'static>,
         sort_tiles: TileArgs<'static>,
@@ -203,7 +206,9 @@ interface! {
     }
     module PrepareKernels from "prepare" {
         ---
-        scale_points: ScaleArgs<'static>,
-        transform_level: LevelArgs<'static>,
+        scale_points_integer: ScaleArgs<'static>,
+        scale_points_tensor: ScaleArgs<'static>,
+        transform_level_integer: LevelArgs<'static>,
+        transform_level_tensor: LevelArgs<'static>,
     }
 }

@@ -4,9 +4,9 @@
 //! that its kernels rely on, and holds exclusive borrows of whatever they write.
 
 mod args;
-pub mod ec;
 #[cfg(test)]
-mod factor_check;
+mod bounds_check;
+pub mod ec;
 mod gpu;
 pub mod msm;
 pub mod ntt;

@@ -10,6 +10,7 @@ use super::args::{FpConstant, LevelArgs, ScaleArgs};
 use super::queue::Queue;
 use crate::arith::Direction;
 use crate::arith::domain::{geometric, root};
+use crate::backend::cuda::card::Reduction::{Integer, Tensor};
 use crate::backend::cuda::memory::{Arena, Slice, SliceMut, padded};
 use crate::error::{Result, expect_size};
 
@@ -19,7 +20,11 @@ const Z: u64 = 0xd201_0000_0001_0000;
 /// Multiplies each point by its scalar, by the GLV method.
 pub fn scale(queue: &mut Queue, points: SliceMut<G1Affine>, scalars: Slice<Scalar>) -> Result<()> {
     expect_size("scalars", points.len(), scalars.len())?;
-    let (kernel, step, beta) = (&queue.gpu.prepare.scale_points, queue.long_threads(), beta());
+    let (gpu, step, beta) = (queue.gpu, queue.long_threads(), beta());
+    let kernel = match gpu.card.variants.g1.xyzz {
+        Integer => &gpu.prepare.scale_points_integer,
+        Tensor => &gpu.prepare.scale_points_tensor,
+    };
     for first in (0..points.len()).step_by(step) {
         let len = step.min(points.len() - first);
         let (points, scalars) = (points.ptr_mut().after(first), scalars.part(first, len).ptr());
@@ -64,7 +69,11 @@ impl<'a> PointNtt<'a> {
 
     /// Does one transform after another over `points`, each from bit-reversed to natural order.
     pub fn transform(&self, queue: &mut Queue, points: SliceMut<G1Affine>) -> Result<()> {
-        let (kernel, len, beta) = (&queue.gpu.prepare.transform_level, self.twiddles.len(), beta());
+        let (gpu, len, beta) = (queue.gpu, self.twiddles.len(), beta());
+        let kernel = match gpu.card.variants.g1.xyzz {
+            Integer => &gpu.prepare.transform_level_integer,
+            Tensor => &gpu.prepare.transform_level_tensor,
+        };
         let (transforms, step) = (points.len() / len, queue.long_threads());
         for (blocks, size) in self.levels.iter().zip((1..).map(|level| 1usize << level)) {
             let threads = transforms * blocks.len() * size.div_ceil(4);

@@ -18,6 +18,9 @@ use crate::threads::join;
 
 /// How often the gate hears from a holder that waits for the disk.
 const HEARTBEAT: Duration = Duration::from_millis(5);
+/// For this long a caller polls the device, and only then sleeps. Waking takes about 0.15 ms, which
+/// would leave the device idle between the short slices of a small job.
+const POLLING: Duration = Duration::from_millis(40);
 
 struct KernelSlice {
     name: &'static str,
@@ -61,7 +64,7 @@ impl<'a> Queue<'a> {
         gate.acquire(keep)?;
         let gate = Held(gate);
         let origin = gpu.context.compute().mark()?;
-        origin.wait()?;
+        origin.wait_polling(Instant::now() + POLLING)?;
         let mailbox = gpu.mailboxes.lock().pop();
         Ok(Self {
             gpu,
@@ -252,9 +255,9 @@ impl<'a> Queue<'a> {
 
     /// Waits for all work queued so far.
     pub fn drain(&mut self) -> Result<()> {
-        self.retire(0)?;
         let mailbox = self.mailbox.as_mut().expect("the queue is not being dropped");
-        mailbox.empty_into(&self.gpu.context, &mut self.results)
+        mailbox.empty_into(&self.gpu.context, self.origin.1 + POLLING, &mut self.results)?;
+        self.retire(0)
     }
 
     fn stream(&self) -> &'a Stream {
@@ -274,7 +277,7 @@ impl<'a> Queue<'a> {
         for KernelSlice { name, start, end } in
             self.in_flight.drain(..self.in_flight.len().saturating_sub(left))
         {
-            end.wait()?;
+            end.wait_polling(*instant + POLLING)?;
             let (start, duration) = (*instant + start.since(origin)?, end.since(&start)?);
             self.gate.0.record(TraceEvent { name, computes: true, start, duration });
         }
@@ -286,7 +289,9 @@ impl Drop for Queue<'_> {
     /// The next holder of the gate finds the device idle.
     fn drop(&mut self) {
         if let Some(mut mailbox) = self.mailbox.take()
-            && mailbox.empty_into(&self.gpu.context, &mut self.results).is_ok()
+            && mailbox
+                .empty_into(&self.gpu.context, self.origin.1 + POLLING, &mut self.results)
+                .is_ok()
         {
             self.gpu.mailboxes.lock().push(mailbox);
         }

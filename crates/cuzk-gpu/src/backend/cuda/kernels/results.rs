@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::backend::cuda::driver::Context;
 use crate::backend::cuda::memory::{Buffer, Element, Pages, SliceMut, padded};
@@ -47,10 +48,15 @@ impl Mailbox {
         Ok((slice, Receipt(start..start + bytes, PhantomData)))
     }
 
-    /// Waits for all kernels, and moves their outputs to `results`.
-    pub fn empty_into(&mut self, context: &Context, results: &mut Results) -> Result<()> {
+    /// Waits for all kernels, polling until `deadline`, and moves their outputs to `results`.
+    pub fn empty_into(
+        &mut self,
+        context: &Context,
+        deadline: Instant,
+        results: &mut Results,
+    ) -> Result<()> {
         let used = std::mem::take(&mut self.used);
-        context.compute().wait()?;
+        context.compute().wait_polling(deadline)?;
         let address = self.buffer.slice::<u8>().address();
         // SAFETY: the buffer is host memory with that many bytes. The kernels that wrote it are
         // done, and no other can be given it during this borrow.

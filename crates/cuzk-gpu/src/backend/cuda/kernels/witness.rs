@@ -287,7 +287,7 @@ pub fn gather<'m, P: DevicePoint>(
     expect_size("bases", all.len, bases.len())?;
     expect_size("the first variable", all.variables().start, picked.variables().start)?;
     let out = arena.take::<P>(picked.len)?;
-    let parts = (size_of::<P>() / size_of::<Part>()) as u32;
+    let parts = (size_of::<P>() / 2 / size_of::<Part>()) as u32;
     let args = GatherArgs {
         picked: picked.args,
         points: all.args,

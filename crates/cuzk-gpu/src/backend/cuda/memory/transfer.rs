@@ -19,8 +19,8 @@ use crate::threads::join;
 pub(super) const PIECE_BYTES: usize = 3 << 20;
 /// Enough to fill the bus from memory, and a disk's queue.
 const MAX_THREADS: usize = 12;
-/// The fewest pieces that are worth a thread.
-const PIECES_PER_THREAD: usize = 4;
+/// The fewest pieces that are worth a new channel.
+const PIECES_PER_CHANNEL: usize = 4;
 
 /// Where bytes come from.
 #[derive(Clone, Copy)]
@@ -148,7 +148,8 @@ impl Transfers {
         pieces: Vec<T>,
         copy: impl Fn(&mut Channel, T) -> Result<()> + Sync,
     ) -> Result<()> {
-        let threads = (pieces.len() / PIECES_PER_THREAD).clamp(1, MAX_THREADS);
+        let with_idle = self.idle.lock().len().min(pieces.len() / 2);
+        let threads = (pieces.len() / PIECES_PER_CHANNEL).max(with_idle).clamp(1, MAX_THREADS);
         let pieces = Mutex::new(pieces.into_iter());
         let work = || {
             let idle = self.idle.lock().pop();

@@ -1,5 +1,6 @@
 //! What the back end does with the kernels: proving, the primitives, and work on keys.
 
+mod cut;
 mod device;
 pub mod key_work;
 mod load;

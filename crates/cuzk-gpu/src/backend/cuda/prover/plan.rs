@@ -6,7 +6,6 @@
 use crate::arith::Curve;
 use crate::backend::cuda::card::Card;
 use crate::backend::cuda::kernels::msm::Planner;
-use crate::backend::cuda::memory::padded;
 
 const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
@@ -143,38 +142,6 @@ impl Demand {
     }
 }
 
-/// How a pass over a query is cut into ranges of chunks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cut {
-    pub range_chunks: usize,
-    /// The two slots that ranges stream through in turn.
-    pub slots: [usize; 2],
-}
-
-impl Cut {
-    /// The fewest equal ranges that fit in `bytes`, or else single chunks. `streamed` has the size of
-    /// each chunk that is not resident, and 0 for the others. Summing takes `working` for each chunk.
-    pub fn new(streamed: &[usize], working: usize, most_chunks: usize, bytes: usize) -> Self {
-        let cut = |range_chunks: usize| {
-            let mut slots = [0; 2];
-            for (index, range) in streamed.chunks(range_chunks).enumerate() {
-                slots[index % 2] =
-                    range.iter().copied().map(padded).sum::<usize>().max(slots[index % 2]);
-            }
-            Self { range_chunks, slots }
-        };
-        let ranges = streamed.len().div_ceil(most_chunks).max(1)..=streamed.len();
-        (ranges.map(|ranges| cut(streamed.len().div_ceil(ranges))))
-            .find(|cut| cut.slots[0] + cut.slots[1] + cut.range_chunks * working <= bytes)
-            .unwrap_or_else(|| cut(1))
-    }
-
-    /// Whether the first range can stream in while `busy` of the `bytes` are in use.
-    pub fn can_prefetch(&self, busy: usize, bytes: usize) -> bool {
-        self.slots[0] == 0 || padded(busy) + self.slots[0] + padded(1) <= bytes
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -258,19 +225,6 @@ mod tests {
             prop_assert!(demand.needed() > bytes || workspace + sizes.circuit_bytes <= bytes);
             if demand.needed() + group_bytes <= bytes {
                 prop_assert!(witnesses >= group_bytes && workspace + group_bytes + sizes.circuit_bytes <= bytes);
-            }
-        }
-
-        #[test]
-        fn every_range_fits_its_slot(
-            streamed in prop::collection::vec(prop::sample::select(&[0, 96 << 10][..]), 1..300),
-            (most, bytes) in (1..=256usize, 0..40 * MIB),
-        ) {
-            let Cut { range_chunks, slots } = Cut::new(&streamed, 24 << 10, most, bytes);
-            prop_assert!(range_chunks <= most);
-            prop_assert!(range_chunks == 1 || slots[0] + slots[1] + range_chunks * (24 << 10) <= bytes);
-            for (index, range) in streamed.chunks(range_chunks).enumerate() {
-                prop_assert!(range.iter().sum::<usize>() <= slots[index % 2]);
             }
         }
     }

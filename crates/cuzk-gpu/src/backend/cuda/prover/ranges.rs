@@ -6,20 +6,15 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use super::cut::{Chunks, Cut};
 use super::device::Device;
 use super::load::{Checks, fetch};
-use super::plan::Cut;
 use super::residency::Chunk;
-use crate::backend::cuda::kernels::msm::{Bases, Load, Plan, Windows};
+use crate::backend::cuda::kernels::msm::{Bases, Plan, TABLE_BYTES};
 use crate::backend::cuda::kernels::{DevicePoint, Queue, ec};
 use crate::backend::cuda::memory::{Arena, Pace, SliceMut};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::key::{ProvingKey, Query};
-
-/// The numbers of ranges that are tried for an MSM that is not done in one.
-const SPLITS: [usize; 3] = [2, 4, 16];
-/// Waiting for one byte to cross the bus, in the planner's unit of cost.
-const BUS_BYTE: f64 = 0.6;
 
 pub struct Pass<'a, P> {
     device: &'a Device,
@@ -43,78 +38,52 @@ impl<'a, P: DevicePoint> Pass<'a, P> {
     pub fn new(
         device: &'a Device,
         key: &'a ProvingKey,
-        query: Query,
-        len: usize,
+        (query, len): (Query, usize),
         extra: usize,
         bytes: usize,
     ) -> Self {
+        let (chunks, sizes) = Self::chunks(device, key, query, len);
+        let cut = sizes.cut(extra, bytes, 1);
+        Self { device, key, chunks, len, cut, is_prefetched: false, points: PhantomData }
+    }
+
+    /// A pass that is one MSM, as [`Chunks::plan_msm`] plans it.
+    pub fn for_msm(
+        device: &'a Device,
+        key: &'a ProvingKey,
+        (query, len): (Query, usize),
+        density: f64,
+        (busy, bytes): (usize, usize),
+    ) -> Result<(Self, Plan)> {
+        let (chunks, sizes) = Self::chunks(device, key, query, len);
+        let (plan, cut) = sizes.plan_msm(density, busy, bytes)?;
+        Ok((
+            Self { device, key, chunks, len, cut, is_prefetched: false, points: PhantomData },
+            plan,
+        ))
+    }
+
+    fn chunks(
+        device: &'a Device,
+        key: &ProvingKey,
+        query: Query,
+        len: usize,
+    ) -> (Vec<Chunk>, Chunks<'a>) {
         let is_wanted =
             |chunk: &&Chunk| chunk.range.query == query && chunk.range.points.start < len;
         let chunks: Vec<_> = device
             .store
             .update(key, |entry| entry.chunks.iter().filter(is_wanted).cloned().collect());
-        let cut = Self::cut(device, &chunks, len, extra, bytes, 1);
-        Self { device, key, chunks, len, cut, is_prefetched: false, points: PhantomData }
-    }
-
-    /// At least about `ranges` of them.
-    fn cut(
-        device: &Device,
-        chunks: &[Chunk],
-        len: usize,
-        extra: usize,
-        bytes: usize,
-        ranges: usize,
-    ) -> Cut {
         let streamed =
             |chunk: &Chunk| if chunk.resident.is_none() { chunk.range.bytes() } else { 0 };
-        let streamed: Vec<_> = chunks.iter().map(streamed).collect();
-        let (gpu, overrides) = (&device.gpu, &device.gpu.overrides);
-        let working =
-            len.min(overrides.chunk_len()) * (extra + gpu.planner().bytes_per_base(P::CURVE));
-        let most_chunks = chunks.len().div_ceil(ranges).clamp(1, overrides.range_chunks);
-        Cut::new(&streamed, working, most_chunks, bytes)
-    }
-
-    /// Plans one MSM over the whole pass, where about `density` of the scalars are not zero, and cuts
-    /// the pass to suit it. Several ranges must leave room for the buckets that are kept. The first
-    /// should be short enough to [stream in](Self::prefetch_during) beside work that takes `busy_bytes`.
-    pub fn plan_msm(&mut self, density: f64, busy_bytes: usize, arena: &mut Arena) -> Result<Plan> {
-        let (planner, bytes) = (self.device.gpu.planner(), arena.bytes());
-        let whole = Some(self.cut).filter(|cut| cut.range_chunks >= self.chunks.len());
-        let mut plans = Vec::new();
-        for windows in Windows::signed(1) {
-            let left = bytes.saturating_sub(windows.bucket_bytes(P::CURVE));
-            let split = |ranges| Self::cut(self.device, &self.chunks, self.len, 0, left, ranges);
-            let cuts = match whole {
-                Some(cut) if cut.can_prefetch(busy_bytes, bytes) => vec![cut],
-                _ => whole.into_iter().chain(SPLITS.map(split)).collect(),
-            };
-            for cut in cuts {
-                self.cut = cut;
-                let len = self.len.min(cut.range_chunks * planner.overrides.chunk_len());
-                let ranges = self.chunks.len().div_ceil(cut.range_chunks);
-                let load =
-                    Load { curve: P::CURVE, len, used: (len as f64 * density) as usize, ranges };
-                let mut rest = arena.reborrow();
-                self.slots(&mut rest)?;
-                let awaited = if cut.can_prefetch(busy_bytes, bytes) { 0 } else { cut.slots[0] };
-                if let Ok(plan) = planner.choose(load, [windows].into_iter(), rest.bytes()) {
-                    plans.push((planner.cost(&plan) + awaited as f64 * BUS_BYTE, plan, cut));
-                }
-            }
-        }
-        let cheapest = plans.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
-        let no_room = Error::OutOfMemory { what: "the buckets of an MSM", bytes: bytes as u64 };
-        let (_, plan, cut) = cheapest.ok_or(no_room)?;
-        self.cut = cut;
-        Ok(plan)
+        let streamed = chunks.iter().map(streamed).collect();
+        (chunks, Chunks { planner: device.gpu.planner(), curve: P::CURVE, streamed, len })
     }
 
     /// Takes the slots from the back of the arena, and so always the same memory.
     pub fn slots<'m>(&self, arena: &mut Arena<'m>) -> Result<Slots<'m>> {
         let slots = [arena.take_last(self.cut.slots[0])?, arena.take_last(self.cut.slots[1])?];
-        Ok(Slots { slots, table: arena.take_last(Bases::<P>::TABLE_BYTES)?.into() })
+        Ok(Slots { slots, table: arena.take_last(TABLE_BYTES)?.into() })
     }
 
     /// Does `work`, which takes the first `bytes` of the arena. If that leaves the first slot alone,

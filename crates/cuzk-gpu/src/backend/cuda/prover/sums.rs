@@ -144,9 +144,14 @@ impl Prover<'_, '_> {
         // The sparse quotient is zero in the padding rows.
         let len = if key.is_prepared() { key.circuit().rows() } else { key.len(query) };
 
-        let mut pass = Pass::<G1Affine>::new(device, key, query, len, 0, arena.bytes());
         let x_bytes = domain_len * size_of::<Scalar>();
-        let plan = pass.plan_msm(density, x_bytes, &mut arena)?;
+        let (mut pass, plan) = Pass::<G1Affine>::for_msm(
+            device,
+            key,
+            (query, len),
+            density,
+            (x_bytes, arena.bytes()),
+        )?;
 
         let (circuit, witness) = (&stage.circuit, self.group.witness(witness));
         let digits = pass.prefetch_during(
@@ -173,7 +178,7 @@ impl Prover<'_, '_> {
         let (device, key, group) = (self.device, self.key, self.group);
         let mut stage = load::begin_stage(device, self.queue, key, self.keep, query)?;
         let (mut arena, len) = (stage.workspace.arena(), key.len(query));
-        let pass = Pass::<P>::new(device, key, query, len, size_of::<Scalar>(), arena.bytes());
+        let pass = Pass::<P>::new(device, key, (query, len), size_of::<Scalar>(), arena.bytes());
         let (slots, mut parts) = (pass.slots(&mut arena)?, Parts::default());
         pass.for_each(self.queue, slots, &mut self.checks, |queue, range, bases| {
             let variables = stage.circuit.variables(query).by_rank(range);

@@ -7,6 +7,9 @@ use crate::backend::cuda::kernels::queue::Queue;
 use crate::backend::cuda::memory::{Arena, Ptr, Slice};
 use crate::error::{Result, expect_size};
 
+/// What the table of chunks takes from an arena.
+pub const TABLE_BYTES: usize = MAX_CHUNKS * size_of::<Ptr<Part>>();
+
 /// Points in up to [`MAX_CHUNKS`] separate chunks.
 #[derive(Clone, Copy)]
 pub struct Bases<'a, P> {
@@ -16,10 +19,7 @@ pub struct Bases<'a, P> {
 }
 
 impl<'a, P: Copy> Bases<'a, P> {
-    /// What the table of chunks takes from an arena.
-    pub const TABLE_BYTES: usize = MAX_CHUNKS * size_of::<Ptr<Part>>();
-
-    /// Every chunk but the last has the device's chunk length.
+    /// The decoded chunks of a key. All but the last have the device's chunk length.
     pub fn of_chunks(
         queue: &mut Queue,
         arena: &mut Arena<'a>,
@@ -42,18 +42,21 @@ impl<'a, P: Copy> Bases<'a, P> {
         unsafe { queue.launch(&gpu.scalars.write_chunk_table, MAX_CHUNKS, args) }?;
         let args = args::Bases {
             chunks: table.into_slice().ptr(),
+            are_decoded: 1,
             chunk_bits: gpu.overrides.chunk_bits as u32,
         };
         Ok(Self { args, len, points: PhantomData })
     }
 
+    /// Points as blst holds them.
     pub fn of_array(
         queue: &mut Queue,
         arena: &mut Arena<'a>,
         points: Slice<'a, P>,
     ) -> Result<Self> {
         let chunks: Vec<_> = points.chunks(queue.gpu.overrides.chunk_len()).collect();
-        Self::of_chunks(queue, arena, &chunks)
+        let bases = Self::of_chunks(queue, arena, &chunks)?;
+        Ok(Self { args: args::Bases { are_decoded: 0, ..bases.args }, ..bases })
     }
 
     pub fn len(self) -> usize {

@@ -18,6 +18,9 @@ use crate::backend::cuda::kernels::results::Receipt;
 use crate::backend::cuda::memory::Ptr;
 use crate::error::Result;
 
+/// A step of bucket reduction with this many threads ends a slice, so that urgent work waits less.
+const LONG_STEP: usize = 1 << 22;
+
 pub struct Batch<'a, 'm, P> {
     pub plan: &'a Plan,
     pub layout: &'a mut Layout<'m, P>,
@@ -91,7 +94,7 @@ impl<P: DevicePoint> Batch<'_, '_, P> {
         };
         let bits = self.plan.windows.bucket_bits();
         let tasks = self.windows.len() << bits;
-        let first_window = if self.plan.load.keeps_buckets() { self.windows.start } else { 0 };
+        let first_window = if self.plan.keeps_buckets { self.windows.start } else { 0 };
         // One thread may take a task while that is no longer than its share of the whole batch.
         let resident =
             processors * short.function.blocks_per_processor() * short.function.threads();
@@ -126,6 +129,7 @@ pub unsafe fn reduce<P: DevicePoint>(
     plan: &Plan,
     layout: &mut Layout<P>,
     count: usize,
+    name: &'static str,
 ) -> Result<Receipt<P::Curve>> {
     let (kernels, bits) = (P::kernels(queue.gpu), plan.windows.bucket_bits());
     let kernel = match plan.variants.xyzz {
@@ -138,6 +142,9 @@ pub unsafe fn reduce<P: DevicePoint>(
         let args = ReduceArgs { buckets, windows, bucket_bits, bit: bit as u32 };
         // SAFETY: the caller's promise.
         unsafe { queue.launch(kernel, threads, args) }?;
+        if threads >= LONG_STEP {
+            queue.end_slice(name)?;
+        }
     }
     let sums = count * (bits + 1);
     let args = |out| ExportArgs { buckets: buckets.as_const(), windows, bucket_bits, out };

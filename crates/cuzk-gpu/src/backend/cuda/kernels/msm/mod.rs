@@ -18,7 +18,7 @@ mod sort;
 mod totals;
 mod trial;
 
-pub use bases::Bases;
+pub use bases::{Bases, TABLE_BYTES};
 use buckets::Batch;
 pub use digits::{Digits, Scalars};
 use layout::Layout;
@@ -80,7 +80,7 @@ impl<'a, P: DevicePoint> Msm<'a, P> {
                 Batch { plan: &plan, layout: &mut self.layout, bases, digits, windows, resumes };
             // SAFETY: the layout is for the plan, and the digits and the bases were checked against it.
             unsafe { batch.queue(queue, end_step) }?;
-            if !plan.load.keeps_buckets() {
+            if !plan.keeps_buckets {
                 // SAFETY: that batch fills the buckets of this many windows.
                 unsafe { self.reduce(queue, count) }?;
             }
@@ -92,7 +92,7 @@ impl<'a, P: DevicePoint> Msm<'a, P> {
 
     /// The sums, which the host can read once the queue has finished.
     pub fn finish(mut self, queue: &mut Queue) -> Result<Totals<P>> {
-        if self.plan.load.keeps_buckets() && self.ranges > 0 {
+        if self.plan.keeps_buckets && self.ranges > 0 {
             // SAFETY: the first range filled the buckets of every window.
             unsafe { self.reduce(queue, self.plan.windows.count()) }?;
         }
@@ -102,8 +102,10 @@ impl<'a, P: DevicePoint> Msm<'a, P> {
     /// # Safety
     /// As for [`buckets::reduce`].
     unsafe fn reduce(&mut self, queue: &mut Queue, windows: usize) -> Result<()> {
+        let name = if queue.gpu.overrides.times_steps { "msm reduction" } else { self.name };
         // SAFETY: the caller's promise.
-        self.totals.push(unsafe { buckets::reduce(queue, &self.plan, &mut self.layout, windows) }?);
-        queue.end_slice(if queue.gpu.overrides.times_steps { "msm reduction" } else { self.name })
+        let sums = unsafe { buckets::reduce(queue, &self.plan, &mut self.layout, windows, name) }?;
+        self.totals.push(sums);
+        queue.end_slice(name)
     }
 }

@@ -70,8 +70,18 @@ impl Planner<'_> {
                 && choice.per_scalar().zip(windows).is_none_or(|(a, b)| a == b)
         };
         let rounds = rounds.map_or(0..=MAX_ROUNDS, |rounds| rounds..=rounds);
-        let plans = |choice| {
-            rounds.clone().filter_map(move |rounds| self.fit(load, choice, rounds, memory))
+        let plans = |windows: Windows| {
+            // Keeping the buckets saves the idle time at the end of each batch's reduction.
+            let is_possible = move |&keeps: &bool| match keeps {
+                true => windows.count() <= MAX_BATCH_WINDOWS,
+                false => load.ranges == 1,
+            };
+            let fit = move |(rounds, keeps)| self.fit(load, windows, rounds, keeps, memory);
+            let keeps = [false, true].into_iter().filter(is_possible);
+            rounds
+                .clone()
+                .flat_map(move |rounds| keeps.clone().map(move |keeps| (rounds, keeps)))
+                .filter_map(fit)
         };
         (choices.filter(is_allowed).flat_map(plans).map(|plan| (self.cost(&plan), plan)))
             .min_by(|a, b| a.0.total_cmp(&b.0))
@@ -80,12 +90,27 @@ impl Planner<'_> {
     }
 
     /// With as many windows at a time as fit, in batches of equal size.
-    fn fit(self, load: Load, windows: Windows, rounds: usize, memory: usize) -> Option<Plan> {
+    fn fit(
+        self,
+        load: Load,
+        windows: Windows,
+        rounds: usize,
+        keeps_buckets: bool,
+        memory: usize,
+    ) -> Option<Plan> {
         let (tiling, variants) =
             (Tiling::new(self.card, load, windows), self.card.variants.on(load.curve));
-        let plan = |batch_windows| Plan { load, windows, rounds, batch_windows, tiling, variants };
+        let plan = |batch_windows| Plan {
+            load,
+            windows,
+            rounds,
+            batch_windows,
+            keeps_buckets,
+            tiling,
+            variants,
+        };
         let window_entries = load.len.max(BUCKET_ENTRIES << windows.bucket_bits());
-        let kept = if load.keeps_buckets() { windows.bucket_bytes(load.curve) } else { 0 };
+        let kept = if keeps_buckets { windows.bucket_bytes(load.curve) } else { 0 };
         let most = (MAX_BATCH_ENTRIES / window_entries)
             .min(memory.checked_sub(kept)? / (plan(1).bytes() - kept));
         let batches = windows.count().div_ceil(most.clamp(1, MAX_BATCH_WINDOWS));
@@ -110,13 +135,14 @@ impl Planner<'_> {
             .max(batches * threads * longest);
         let sorted = used + 4.0 * (1 << bits) as f64;
         let for_each_window = affine * plan.variants.affine_cost * MIXED_ADDITION
-            + if plan.load.keeps_buckets() { buckets * KEPT_BUCKET } else { 0.0 }
+            + if plan.load.ranges > 1 { buckets * KEPT_BUCKET } else { 0.0 }
             + sorted * SORT / fp_products(curve);
         let for_each_range = windows * for_each_window
             + mixed * MIXED_ADDITION
             + batches * threads * 2.0 * plan.rounds as f64 * ROUND;
         // Each step of a reduction takes at least one addition's time, however few its buckets.
-        let reduction = 2.0 * windows * buckets + batches * threads * bits as f64;
+        let reductions = if plan.keeps_buckets { 1.0 } else { batches };
+        let reduction = 2.0 * windows * buckets + reductions * threads * bits as f64;
         ranges * for_each_range + reduction * FULL_ADDITION
     }
 }

@@ -92,14 +92,6 @@ pub struct Load {
     pub ranges: usize,
 }
 
-impl Load {
-    /// With several ranges, the buckets of all windows are kept from one to the next, and reduced
-    /// once.
-    pub(super) fn keeps_buckets(&self) -> bool {
-        self.ranges > 1
-    }
-}
-
 /// How the sort divides a window.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tiling {
@@ -136,6 +128,9 @@ pub struct Plan {
     pub(super) rounds: usize,
     /// The windows that are sorted and summed together.
     pub(super) batch_windows: usize,
+    /// Whether the buckets of all windows are held at once, and reduced together. Several ranges
+    /// need that.
+    pub(super) keeps_buckets: bool,
     pub(super) tiling: Tiling,
     pub(super) variants: CurveVariants,
 }
@@ -178,7 +173,7 @@ impl Plan {
         let entries = self.batch_windows * self.load.len;
         let tasks = self.batch_windows << self.windows.bucket_bits();
         let held_windows =
-            if self.load.keeps_buckets() { self.windows.count() } else { self.batch_windows };
+            if self.keeps_buckets { self.windows.count() } else { self.batch_windows };
         let buckets = held_windows << self.windows.bucket_bits();
         // Each bucket's length is halved and rounded up. Levels are interleaved by warps.
         let levels: [_; MAX_ROUNDS] = std::array::from_fn(|round| match round < self.rounds {

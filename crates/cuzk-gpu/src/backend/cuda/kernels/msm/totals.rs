@@ -4,6 +4,7 @@ use group::Group;
 use rayon::prelude::*;
 
 use super::shape::{Windows, window_bits};
+use crate::arith::msm::shift;
 use crate::backend::cuda::kernels::gpu::DevicePoint;
 use crate::backend::cuda::kernels::results::{Receipt, Results};
 
@@ -42,14 +43,14 @@ impl<P: DevicePoint> Totals<P> {
     }
 }
 
-/// Weighs the sums by Horner's rule. Bucket `k` holds the bases whose digit is `k + 1`.
+/// Weighs the sums by Horner's rule: first each window's, side by side. Bucket `k` holds the bases
+/// whose digit is `k + 1`.
 fn horner<P: Group>(sums: &[P], window_len: usize) -> P {
-    let (mut total, windows) = (P::identity(), sums.len() / window_len);
-    for (window, sums) in sums.chunks(window_len).enumerate().rev() {
-        for bit in (0..window_bits(window, windows).len()).rev() {
-            total = total.double() + sums.get(1 + bit).copied().unwrap_or_else(P::identity);
-        }
-        total += sums[0];
-    }
-    total
+    let weigh = |sums: &[P]| {
+        sums[1..].iter().rfold(P::identity(), |total, sum| total.double() + sum) + sums[0]
+    };
+    let windows: Vec<_> = sums.par_chunks(window_len).map(weigh).collect();
+    windows.iter().enumerate().rfold(P::identity(), |higher, (window, sum)| {
+        shift(higher, window_bits(window, windows.len()).len()) + sum
+    })
 }

@@ -63,6 +63,7 @@ fn on<P: DevicePoint>(gpu: &Gpu, mut arena: Arena) -> Result<CurveVariants> {
             windows: WINDOWS,
             rounds,
             batch_windows: TIMED_WINDOWS,
+            keeps_buckets: false,
             tiling: Tiling::new(&gpu.card, load, WINDOWS),
             variants: Variants::new(reduction, [1.0; 2]).on(P::CURVE),
         };
