@@ -34,7 +34,8 @@ template <class F> DEVICE F minus(F a, const F& b) {
 
 // a − b, plus MULTIPLE·p if that is negative.
 template <u32 MULTIPLE = 1, class F> DEVICE F subtract(F a, const F& b) {
-    return subtract_words<12>(words(a), words(b)) ? plus(a, times_p<F>(MULTIPLE)) : a;
+    const bool is_negative = subtract_words<12>(words(a), words(b));
+    return add_twelve_if(is_negative, words(a), words(times_p<F>(MULTIPLE))), a;
 }
 
 // ±y, for the y of a point. A coefficient 0 may become p, which products and `subtract` accept.

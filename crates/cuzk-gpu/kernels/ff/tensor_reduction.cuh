@@ -159,6 +159,10 @@ DEVICE Fp reduce_on_tensor_cores(WideProduct product) {
     add_products(sum, P_IN_MEMORY, m, 6);
     carry_sum(sum[12], 0);
     add_words<12>(high, sum + 1);
+    // This word is below 2^15 whatever the operands. The branch only ends the basic block:
+    // otherwise ptxas interleaves independent products, and runs out of predicates for their
+    // carries.
+    if (sum[12] >> 31) __trap();
     return Fp(high);
 }
 

@@ -35,6 +35,22 @@ template <u32 WORDS> DEVICE void add_words(u32* x, const u32* y) {
     for (u32 i = 1; i < WORDS; i++) carry_sum(x[i], y[i]);
 }
 
+// x += y for twelve words, if `condition` holds. In one statement the additions stay predicated: a
+// branch around them would cost more.
+DEVICE void add_twelve_if(bool condition, u32* x, const u32* y) {
+    asm volatile("{ .reg .pred c; setp.ne.u32 c, %24, 0; @c add.cc.u32 %0, %0, %12;"
+                 "@c addc.cc.u32 %1, %1, %13; @c addc.cc.u32 %2, %2, %14;"
+                 "@c addc.cc.u32 %3, %3, %15; @c addc.cc.u32 %4, %4, %16;"
+                 "@c addc.cc.u32 %5, %5, %17; @c addc.cc.u32 %6, %6, %18;"
+                 "@c addc.cc.u32 %7, %7, %19; @c addc.cc.u32 %8, %8, %20;"
+                 "@c addc.cc.u32 %9, %9, %21; @c addc.cc.u32 %10, %10, %22;"
+                 "@c addc.u32 %11, %11, %23; }"
+                 : "+r"(x[0]), "+r"(x[1]), "+r"(x[2]), "+r"(x[3]), "+r"(x[4]), "+r"(x[5]),
+                   "+r"(x[6]), "+r"(x[7]), "+r"(x[8]), "+r"(x[9]), "+r"(x[10]), "+r"(x[11])
+                 : "r"(y[0]), "r"(y[1]), "r"(y[2]), "r"(y[3]), "r"(y[4]), "r"(y[5]), "r"(y[6]),
+                   "r"(y[7]), "r"(y[8]), "r"(y[9]), "r"(y[10]), "r"(y[11]), "r"(u32(condition)));
+}
+
 // x −= y. Returns whether that borrowed.
 template <u32 WORDS> DEVICE bool subtract_words(u32* x, const u32* y) {
     u32 borrow = 0;
