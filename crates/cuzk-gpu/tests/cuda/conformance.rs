@@ -29,25 +29,38 @@ pub fn default_plans(gpu: &Gpu) {
 }
 
 /// In the emulator both reductions are the same code.
-pub fn each_reduction_with_affine_rounds(gpu: &Gpu) {
-    let reductions = [Reduction::Tensor, Reduction::Integer];
-    for &reduction in &reductions[..if gpu.is_real() { 2 } else { 1 }] {
+fn with_each_reduction(gpu: &Gpu) -> impl Iterator<Item = Overrides> {
+    let count = if gpu.is_real() { 2 } else { 1 };
+    [Reduction::Tensor, Reduction::Integer].into_iter().take(count).map(|reduction| {
         let both = CurveVariants { affine: reduction, xyzz: reduction, affine_cost: 0.7 };
+        let variants = Some(Variants { g1: both, g2: both });
+        Overrides { variants, affine_batch: 8, ..Overrides::default() }
+    })
+}
+
+pub fn each_reduction_with_affine_rounds(gpu: &Gpu) {
+    for overrides in with_each_reduction(gpu) {
         for (rounds, windows) in [(0, 21), (1, 24), (3, 22), (6, 23)] {
-            let overrides = Overrides {
-                variants: Some(Variants { g1: both, g2: both }),
-                rounds: Some(rounds),
-                windows: Some(windows),
-                affine_batch: 8,
-                ..Overrides::default()
-            };
+            let overrides =
+                Overrides { rounds: Some(rounds), windows: Some(windows), ..overrides.clone() };
             if gpu.is_real() || rounds > 0 {
                 conforms(gpu, overrides, scale(gpu), &["msm/", "usual/group-of-10"]);
             }
         }
-        let variants = Some(Variants { g1: both, g2: both });
-        conforms(gpu, Overrides { variants, ..Overrides::default() }, scale(gpu), &["-points/"]);
+        conforms(gpu, overrides, scale(gpu), &["-points/"]);
     }
+}
+
+/// Few enough launches to run under `compute-sanitizer`.
+pub fn each_kernel_briefly(gpu: &Gpu) {
+    for overrides in with_each_reduction(gpu) {
+        let cases = ["colliding-points", "scale-points/edge", "transform-points/8"];
+        conforms(gpu, Overrides { rounds: Some(2), ..overrides }, 6, &cases);
+    }
+    let variants = Card::preset("h100").map(|card| card.variants);
+    let overrides = || Overrides { variants, ..Overrides::default() };
+    conforms(gpu, overrides(), 6, &["usual/group-of-10", "baseline/blocks"]);
+    conforms(gpu, overrides(), 11, &["generator/", "ntt/2048", "equal-scalars"]);
 }
 
 /// A trial needs a real card, with room for it.

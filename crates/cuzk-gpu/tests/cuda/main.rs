@@ -32,6 +32,7 @@ macro_rules! on_each_driver {
 on_each_driver!(
     conformance::default_plans,
     conformance::each_reduction_with_affine_rounds,
+    conformance::each_kernel_briefly,
     conformance::variants_come_from_a_trial_unless_given,
     conformance::sorts_across_tiles,
     conformance::transforms_in_several_passes,
