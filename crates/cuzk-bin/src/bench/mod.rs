@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use rustix::fs::{Advice, fadvise};
 use serde_json::json;
 
-use self::session::Session;
+use self::session::{Session, measure};
 use self::target::Target;
 use crate::client::{Client, Credentials};
 use crate::config::{Config, Period, Simulation, Size};
@@ -67,7 +67,7 @@ pub(crate) struct Args {
     /// Put all circuits in one queue, --count requests of each, in place of a run for each
     #[arg(long, conflicts_with_all = ["singles", "grpc", "front_ends", "winning", "remove_keys"])]
     mixed: bool,
-    /// Have Filecoin's own verifier check each circuit's first proof
+    /// Have Filecoin's own verifier check each circuit's first proof, and one for each other --data
     #[arg(long)]
     reference: bool,
     /// Write a Perfetto trace and an SVG of each measurement to DIR [default: .]
@@ -207,13 +207,8 @@ impl Bench<'_> {
         Ok(Session::new(self, target, began))
     }
 
-    /// Says what was measured, and has Filecoin's verifier check a proof if that is wanted.
-    fn describe(
-        &self,
-        session: &Session,
-        circuit: CircuitId,
-        proved: (&Request, &[u8]),
-    ) -> Result<()> {
+    /// Says what is measured.
+    fn describe(&self, session: &Session, circuit: CircuitId) -> Result<()> {
         if let Target::Library(prover) = &session.target {
             let devices = prover.engine().snapshot().devices.into_iter().map(|device| device.info);
             let devices: Vec<_> = devices.map(|it| format!("{} ({})", it.name, it.kind)).collect();
@@ -238,10 +233,15 @@ impl Bench<'_> {
                 self.report(circuit, "setting", text, json)?;
             }
         }
+        Ok(())
+    }
+
+    /// Has Filecoin's verifier check a proof, if that is wanted.
+    fn refer(&self, circuit: CircuitId, data: Data, request: &Request, proof: &[u8]) -> Result<()> {
         if self.args.reference {
-            verify_with_filecoin(self.store.dir(), proved.0, proved.1)?;
+            verify_with_filecoin(self.store.dir(), request, proof)?;
             let text = "Filecoin's verifier accepts the proof".to_owned();
-            self.report(circuit, "reference", text, json!({ "valid": true }))?;
+            self.report(circuit, &measure("reference", data), text, json!({ "valid": true }))?;
         }
         Ok(())
     }
@@ -263,12 +263,16 @@ impl Bench<'_> {
         let session = self.start(&circuits).await?;
         if !args.winning_only {
             let proof = session.first(circuit, &first[0]).await?;
-            self.describe(&session, circuit, (&first[0], &proof))?;
+            self.describe(&session, circuit)?;
+            self.refer(circuit, args.data[0], &first[0], &proof)?;
         }
         for (&data, mut lone) in contents.iter().zip(&mut batches) {
             let queue = lone.split_off(singles);
             let direct = session.latency(circuit, data, &lone).await?;
-            session.sustained(circuit, data, queue.clone()).await?;
+            let proofs = session.sustained(circuit, data, queue.clone()).await?;
+            if let Some(proof) = proofs.first().filter(|_| data != args.data[0]) {
+                self.refer(circuit, data, &queue[0], proof)?;
+            }
             if let Some(direct) = direct.filter(|_| args.grpc) {
                 session.through_grpc(circuit, &lone, direct).await?;
             }
@@ -299,7 +303,8 @@ impl Bench<'_> {
             |index: usize| circuits.iter().zip(&batches).map(move |(&id, all)| (id, &all[index]));
         let proofs = session.mixed((0..count).flat_map(round).collect()).await?;
         for ((circuit, request), proof) in round(0).zip(proofs) {
-            self.describe(&session, circuit, (request, &proof))?;
+            self.describe(&session, circuit)?;
+            self.refer(circuit, self.args.data[0], request, &proof)?;
         }
         session.end("mixed")
     }

@@ -38,7 +38,7 @@ fn memory_held(snapshot: &Snapshot) -> (u64, u64) {
     (gpus().map(|gpu| gpu.memory_used).sum(), gpus().map(|gpu| gpu.pinned_used).max().unwrap_or(0))
 }
 
-fn measure(name: &str, data: Data) -> String {
+pub(super) fn measure(name: &str, data: Data) -> String {
     if data == Data::Empty { format!("{name}, empty") } else { name.to_owned() }
 }
 
@@ -111,25 +111,26 @@ impl<'a> Session<'a> {
         Ok(Some(typical))
     }
 
-    /// The median gap between the answers to requests that arrive together.
+    /// The median gap between the answers to requests that arrive together. Returns their proofs.
     pub async fn sustained(
         &self,
         circuit: CircuitId,
         data: Data,
         queue: Vec<Request>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Vec<u8>>> {
         let (began, count) = (Instant::now(), queue.len());
         let answers = try_join_all(queue.into_iter().map(|it| self.target.prove(it))).await?;
         let mut ends: Vec<_> = answers.iter().map(|it| (it.ended - began).as_secs_f64()).collect();
         ends.sort_by(f64::total_cmp);
-        let Some(&wall) = ends.last() else { return Ok(()) };
+        let Some(&wall) = ends.last() else { return Ok(Vec::new()) };
         let gaps: Vec<_> = ends.windows(2).map(|pair| pair[1] - pair[0]).collect();
         let (typical, mean) = (median(&gaps), wall / count as f64);
         let text = format!(
             "{typical:9.3} s  median of {gaps:.3?}; {count} proofs in {wall:.3} s, {mean:.3} s each"
         );
         let json = json!({ "seconds": typical, "gaps": gaps, "wall": wall, "mean": mean });
-        self.report((circuit, &measure("sustained", data)), (began, count), text, json)
+        self.report((circuit, &measure("sustained", data)), (began, count), text, json)?;
+        Ok(answers.into_iter().map(|answer| answer.proof).collect())
     }
 
     /// Runs `work` with the address of the daemon's server, on a unix socket and on `prover`.

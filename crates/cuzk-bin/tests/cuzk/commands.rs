@@ -130,6 +130,14 @@ fn the_benchmark_reports_each_measurement() {
 }
 
 #[test]
+fn the_benchmark_has_filecoin_verify_each_sort_of_sector() {
+    let line = "bench wpost-2k --count 1 --singles 0 --data real,empty --reference";
+    let table = Home::with(&[WINDOW]).run(line).unwrap();
+    assert_says(&table, "reference, empty");
+    assert_eq!(table.matches("Filecoin's verifier accepts").count(), 2);
+}
+
+#[test]
 fn the_benchmark_times_winning_post_under_load_and_a_proof_after_idling() {
     let home = Home::with(&[WINDOW, WINNING]);
     let measures = |line: &str| {

@@ -57,10 +57,9 @@ pub fn each_kernel_briefly(gpu: &Gpu) {
         let cases = ["colliding-points", "scale-points/edge", "transform-points/8"];
         conforms(gpu, Overrides { rounds: Some(2), ..overrides }, 6, &cases);
     }
-    let variants = Card::preset("h100").map(|card| card.variants);
-    let overrides = || Overrides { variants, ..Overrides::default() };
-    conforms(gpu, overrides(), 6, &["usual/group-of-10", "baseline/blocks"]);
-    conforms(gpu, overrides(), 11, &["generator/", "ntt/2048", "equal-scalars"]);
+    let integer = with_each_reduction(gpu).last().unwrap_or_default();
+    conforms(gpu, integer.clone(), 6, &["usual/blocks", "baseline/group-of-3"]);
+    conforms(gpu, integer, 11, &["generator/", "ntt/2048", "equal-scalars"]);
 }
 
 /// A trial needs a real card, with room for it.
