@@ -237,11 +237,17 @@ impl Bench<'_> {
     }
 
     /// Has Filecoin's verifier check a proof, if that is wanted.
-    fn refer(&self, circuit: CircuitId, data: Data, request: &Request, proof: &[u8]) -> Result<()> {
+    fn refer(
+        &self,
+        circuit: CircuitId,
+        measure: &str,
+        request: &Request,
+        proof: &[u8],
+    ) -> Result<()> {
         if self.args.reference {
             verify_with_filecoin(self.store.dir(), request, proof)?;
             let text = "Filecoin's verifier accepts the proof".to_owned();
-            self.report(circuit, &measure("reference", data), text, json!({ "valid": true }))?;
+            self.report(circuit, measure, text, json!({ "valid": true }))?;
         }
         Ok(())
     }
@@ -264,14 +270,14 @@ impl Bench<'_> {
         if !args.winning_only {
             let proof = session.first(circuit, &first[0]).await?;
             self.describe(&session, circuit)?;
-            self.refer(circuit, args.data[0], &first[0], &proof)?;
+            self.refer(circuit, "reference", &first[0], &proof)?;
         }
         for (&data, mut lone) in contents.iter().zip(&mut batches) {
             let queue = lone.split_off(singles);
             let direct = session.latency(circuit, data, &lone).await?;
             let proofs = session.sustained(circuit, data, queue.clone()).await?;
             if let Some(proof) = proofs.first().filter(|_| data != args.data[0]) {
-                self.refer(circuit, data, &queue[0], proof)?;
+                self.refer(circuit, &measure("reference", data), &queue[0], proof)?;
             }
             if let Some(direct) = direct.filter(|_| args.grpc) {
                 session.through_grpc(circuit, &lone, direct).await?;
@@ -304,7 +310,7 @@ impl Bench<'_> {
         let proofs = session.mixed((0..count).flat_map(round).collect()).await?;
         for ((circuit, request), proof) in round(0).zip(proofs) {
             self.describe(&session, circuit)?;
-            self.refer(circuit, self.args.data[0], request, &proof)?;
+            self.refer(circuit, "reference", request, &proof)?;
         }
         session.end("mixed")
     }

@@ -132,9 +132,12 @@ fn the_benchmark_reports_each_measurement() {
 #[test]
 fn the_benchmark_has_filecoin_verify_each_sort_of_sector() {
     let line = "bench wpost-2k --count 1 --singles 0 --data real,empty --reference";
-    let table = Home::with(&[WINDOW]).run(line).unwrap();
+    let home = Home::with(&[WINDOW]);
+    let table = home.run(line).unwrap();
     assert_says(&table, "reference, empty");
     assert_eq!(table.matches("Filecoin's verifier accepts").count(), 2);
+    let rows = home.run("bench wpost-2k --count 0 --singles 0 --data empty --reference --json");
+    assert_says(&rows.unwrap(), r#""measure":"reference""#);
 }
 
 #[test]
