@@ -22,7 +22,8 @@ pub(crate) fn free_space(path: &Path) -> Result<u64> {
     Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-/// Writes `bytes` under a temporary name and renames it, so `path` is never half written.
+/// Writes `bytes` under a temporary name and renames it, so `path` is never half written, even
+/// after a power cut.
 ///
 /// A device or a pipe, such as `/dev/stdout`, is written in place.
 pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
@@ -34,6 +35,7 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
         let permissions = Permissions::from_mode(0o666);
         let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(dir)?;
         file.write_all(bytes)?;
+        file.as_file().sync_data()?;
         file.persist(path)?;
         Ok(())
     };

@@ -10,7 +10,7 @@ use crate::support::*;
 fn a_new_key_proves_a_sample_that_both_verifiers_accept() {
     let home = Home::with(&[]);
     home.run("params generate wpost-2k --prepared --prepared-dir elsewhere").unwrap();
-    assert_says(&home.run("params check").unwrap(), "the key is not prepared");
+    assert_says(&home.run("params check").unwrap(), "no prepared key is in use");
     assert_says(&home.run("params check --prepared-dir elsewhere").unwrap(), "sparse quotient");
     assert_says(&home.run("params prepare wpost-2k --prepared-dir elsewhere").unwrap(), "already");
     assert_says(&home.run("params generate wpost-2k").unwrap_err(), "never overwritten");

@@ -39,8 +39,8 @@ template <class F> DEVICE void decode_points(const DecodeArgs& args) {
     // writes.
     const F excess = square(p.y) - square(p.x) * p.x - b;
     if (!excess.is_zero() && flags != FLAG_IDENTITY) *args.damaged = 1;
-    const u32 x_place = 2 * index + is_y_first(index, PARTS<F>);
-    store(args.points, x_place, p.x), store(args.points, x_place ^ 1, p.y);
+    const u32 place = x_place(index, PARTS<F>);
+    store(args.points, place, p.x), store(args.points, place ^ 1, p.y);
 }
 
 template <class F> DEVICE void encode_point(Affine<F> p, uint4* points, u32 index) {

@@ -6,22 +6,19 @@
 constexpr u32 MAX_CHUNKS = 256;
 
 // Memory is read in blocks of 64 bytes. If every second G1 point has its y first, each x lies
-// within one block, and a sweep that needs no y reads a third less. A key's points are decoded that
-// way.
-DEVICE u32 is_y_first(u32 index, u32 parts) { return parts == 3 ? index % 2 : 0; }
+// within one block, and a sweep that needs no y reads a third less. Bases are *arranged* that way.
+// This counts the coordinates before a point's x; its y is at that place xor 1.
+DEVICE u32 x_place(u32 index, u32 parts) { return 2 * index + (parts == 3 ? index % 2 : 0); }
 
 struct Bases {
     const uint4* const* chunks; // aligned to 64 bytes
     u32 chunk_bits;
-    u32 are_decoded; // 1 for a key's points, and 0 if all have x first
 
     // For coordinates of `parts` times 16 bytes.
     DEVICE const uint4* x(u32 index, u32 parts) const {
         const uint4* chunk = chunks[index >> chunk_bits];
         __builtin_assume(__isGlobal(chunk));
-        const u32 place =
-            2 * low_bits(index, chunk_bits) + (is_y_first(index, parts) & are_decoded);
-        return chunk + place * parts;
+        return chunk + x_place(low_bits(index, chunk_bits), parts) * parts;
     }
 
     // Only an x that comes second is not aligned to 32 bytes.

@@ -62,11 +62,12 @@ struct GatherArgs {
     u32 parts; // of a coordinate
 };
 
-// Copies the picked points next to each other.
+// Copies the picked points next to each other, arranged as bases.
 KERNEL(gather_points, 256, 1, GatherArgs) {
     u32 to, from;
     if (!args.picked.find(to) || !args.points.find(from)) return;
     const uint4 *x = args.bases.x(from, args.parts), *y = Bases::y(x, args.parts);
-    uint4* out = args.out + size_t(to) * 2 * args.parts;
-    for (u32 i = 0; i < args.parts; i++) out[i] = x[i], out[args.parts + i] = y[i];
+    uint4* out = args.out + size_t(x_place(to, args.parts)) * args.parts;
+    uint4* out_y = args.out + size_t(x_place(to, args.parts) ^ 1) * args.parts;
+    for (u32 i = 0; i < args.parts; i++) out[i] = x[i], out_y[i] = y[i];
 }

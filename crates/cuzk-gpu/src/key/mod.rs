@@ -57,7 +57,7 @@ impl std::fmt::Display for Quotient {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Sparse(path) => write!(f, "sparse quotient, from {}", path.display()),
-            Self::Unprepared => write!(f, "usual quotient: the key is not prepared"),
+            Self::Unprepared => write!(f, "usual quotient: no prepared key is in use"),
             Self::Rejected(fault) => write!(f, "usual quotient: {fault}"),
         }
     }

@@ -57,7 +57,8 @@ interface! {
     }
 
     // msm/
-    struct Bases<'a> { chunks: Ptr<'a, Ptr<'a, Part>>, chunk_bits: u32, are_decoded: u32 }
+    struct Bases<'a> { chunks: Ptr<'a, Ptr<'a, Part>>, chunk_bits: u32 }
+    struct ArrangeArgs<'a> { points: PtrMut<'a, Part>, len: u32, parts: u32 }
     struct TableArgs<'a> { table: PtrMut<'a, Ptr<'a, Part>>, chunks: [Ptr<'a, Part>; MAX_CHUNKS] }
     struct Recoder<'a> {
         planes: PtrMut<'a, u32>,
@@ -177,6 +178,7 @@ interface! {
         ntt_pass: NttArgs<'static>,
         #[cfg_attr(not(test), expect(dead_code, reason = "only a test launches it"))]
         check_scalars: ScalarCheckArgs<'static>,
+        arrange_points: ArrangeArgs<'static>,
         write_chunk_table: TableArgs<'static>,
         recode: RecodeArgs<'static>,
         sort_tiles: TileArgs<'static>,

@@ -10,7 +10,7 @@ use cuzk_pce::{Bitmap, Packed, Witness};
 use ff::Field;
 use rayon::prelude::*;
 
-use super::args::{self, GatherArgs, MAX_GROUP, Part, PatternArgs, WideArgs};
+use super::args::{self, GatherArgs, MAX_GROUP, PatternArgs, WideArgs};
 use super::gpu::{DevicePoint, Gpu};
 use super::msm::{Bases, Digits, Windows};
 use super::queue::Queue;
@@ -283,19 +283,18 @@ pub fn gather<'m, P: DevicePoint>(
     picked: Selection,
     (all, bases): (Selection, Bases<P>),
     arena: &mut Arena<'m>,
-) -> Result<Slice<'m, P>> {
+) -> Result<Bases<'m, P>> {
     expect_size("bases", all.len, bases.len())?;
     expect_size("the first variable", all.variables().start, picked.variables().start)?;
     let out = arena.take::<P>(picked.len)?;
-    let parts = (size_of::<P>() / 2 / size_of::<Part>()) as u32;
     let args = GatherArgs {
         picked: picked.args,
         points: all.args,
         bases: bases.args(),
         out: out.ptr_mut().cast(),
-        parts,
+        parts: Bases::<P>::PARTS,
     };
     // SAFETY: there is a base for each member of `all`, and room for each member of `picked`.
     unsafe { queue.launch(&queue.gpu.scalars.gather_points, picked.variables().len(), args) }?;
-    Ok(out.into_slice())
+    Bases::of_array(queue, arena, out.into_slice())
 }

@@ -16,7 +16,7 @@ use crate::backend::cuda::kernels::r1cs::DeviceCircuit;
 use crate::backend::cuda::memory::{Buffer, Disk, Idle, PinnedPool, Pinner};
 use crate::backend::{Footprint, Keep, Residency};
 use crate::error::{Error, Result};
-use crate::key::ProvingKey;
+use crate::key::{ProvingKey, Query};
 
 /// The oldest cards that the kernels are written for: Volta.
 const OLDEST_CAPABILITY: (u32, u32) = (7, 0);
@@ -135,6 +135,7 @@ impl Device {
         let sizes = KeySizes {
             domain_len: circuit.domain_len(),
             aux_len: circuit.aux_len(),
+            g2_len: key.len(Query::BG2),
             point_bytes: key.bytes() as usize,
             circuit_bytes: DeviceCircuit::bytes(key),
             group_bytes: self.store.visit(key, |entry| entry.group_bytes).unwrap_or(0),

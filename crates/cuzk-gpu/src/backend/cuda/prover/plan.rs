@@ -63,6 +63,8 @@ impl Budget {
 pub struct KeySizes {
     pub domain_len: usize,
     pub aux_len: usize,
+    /// The points of the B query.
+    pub g2_len: usize,
     pub point_bytes: usize,
     pub circuit_bytes: usize,
     /// The largest group of witnesses seen so far.
@@ -105,11 +107,15 @@ impl Demand {
                 .max(sizes.domain_len * STREAMED_BYTES);
             least.max(longest * SCALAR_BYTES + msm + SLACK_BYTES)
         };
+        // Each further range of the B query would reduce its own buckets.
+        let g2_in_one_range =
+            sizes.g2_len.next_multiple_of(planner.overrides.chunk_len().min(longest))
+                * (SCALAR_BYTES + planner.bytes_per_base(Curve::G2));
         Self {
             sizes,
             least,
             enough: sorting(longest.max(ENOUGH_ENTRIES)),
-            most: sorting(usize::MAX),
+            most: sorting(usize::MAX).max(g2_in_one_range + SLACK_BYTES),
         }
     }
 
@@ -154,6 +160,7 @@ mod tests {
     const POREP: KeySizes = KeySizes {
         domain_len: 1 << 27,
         aux_len: 130_000_000,
+        g2_len: 50_000_000,
         point_bytes: 44_000_000_000,
         circuit_bytes: 200 * MIB,
         group_bytes: 1500 * MIB,
@@ -195,6 +202,7 @@ mod tests {
         let winning = KeySizes {
             domain_len: 1 << 19,
             aux_len: 370_000,
+            g2_len: 270_000,
             point_bytes: 200 * MIB,
             circuit_bytes: 20 * MIB,
             group_bytes: 12 * MIB,
@@ -218,7 +226,7 @@ mod tests {
         ) {
             let aux_len = ((1 << log) as f64 * aux) as usize;
             let group_bytes = (aux_len as f64 * 33.0 * group) as usize;
-            let sizes = KeySizes { domain_len: 1 << log, aux_len, point_bytes: 400 << log, circuit_bytes: aux_len, group_bytes };
+            let sizes = KeySizes { domain_len: 1 << log, aux_len, g2_len: aux_len, point_bytes: 400 << log, circuit_bytes: aux_len, group_bytes };
             let demand = demand(&Card::preset(name).unwrap(), sizes);
             let Shares { workspace, witnesses } = demand.shares(bytes, 0);
             prop_assert!((demand.least..=demand.most).contains(&workspace));

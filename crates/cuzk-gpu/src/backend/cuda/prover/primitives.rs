@@ -56,10 +56,11 @@ pub fn msm<P: DevicePoint>(
     let (queue, mut total, mut time) = (&mut queue, P::Curve::identity(), Duration::ZERO);
     for (bases, scalars) in bases.chunks(range).zip(scalars.chunks(range)) {
         let (mut arena, len) = (workspace.arena(), bases.len());
-        let points = queue.upload(&mut arena, bases)?.into_slice();
+        let points = queue.upload(&mut arena, bases)?;
+        let bases = Bases::arrange(queue, &mut arena, points)?;
         let values = queue.upload(&mut arena, scalars)?.into_slice();
         let start = Instant::now();
-        let (memory, bases) = (arena.take(len)?, Bases::of_array(queue, &mut arena, points)?);
+        let memory = arena.take(len)?;
         let plan = planner.choose(
             Load { curve: P::CURVE, len, used: len, ranges: 1 },
             Windows::signed(1),

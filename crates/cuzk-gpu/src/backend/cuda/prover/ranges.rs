@@ -43,8 +43,7 @@ impl<'a, P: DevicePoint> Pass<'a, P> {
         bytes: usize,
     ) -> Self {
         let (chunks, sizes) = Self::chunks(device, key, query, len);
-        let cut = sizes.cut(extra, bytes, 1);
-        Self { device, key, chunks, len, cut, is_prefetched: false, points: PhantomData }
+        Self::of(device, key, chunks, len, sizes.cut(extra, bytes, 1))
     }
 
     /// A pass that is one MSM, as [`Chunks::plan_msm`] plans it.
@@ -57,10 +56,17 @@ impl<'a, P: DevicePoint> Pass<'a, P> {
     ) -> Result<(Self, Plan)> {
         let (chunks, sizes) = Self::chunks(device, key, query, len);
         let (plan, cut) = sizes.plan_msm(density, busy, bytes)?;
-        Ok((
-            Self { device, key, chunks, len, cut, is_prefetched: false, points: PhantomData },
-            plan,
-        ))
+        Ok((Self::of(device, key, chunks, len, cut), plan))
+    }
+
+    fn of(
+        device: &'a Device,
+        key: &'a ProvingKey,
+        chunks: Vec<Chunk>,
+        len: usize,
+        cut: Cut,
+    ) -> Self {
+        Self { device, key, chunks, len, cut, is_prefetched: false, points: PhantomData }
     }
 
     fn chunks(

@@ -233,9 +233,7 @@ impl<P: DevicePoint> RangeSum<'_, '_, P> {
         }
         let (variables, bases) = if (wide.len() as f64) < GATHER_BELOW * self.variables.len() as f64
         {
-            let gathered =
-                witness::gather(self.queue, wide, (self.variables, self.bases), &mut arena)?;
-            (wide, Bases::of_array(self.queue, &mut arena, gathered)?)
+            (wide, witness::gather(self.queue, wide, (self.variables, self.bases), &mut arena)?)
         } else {
             (self.variables, self.bases)
         };

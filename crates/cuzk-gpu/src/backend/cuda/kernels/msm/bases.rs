@@ -2,15 +2,16 @@
 
 use std::marker::PhantomData;
 
-use crate::backend::cuda::kernels::args::{self, MAX_CHUNKS, Part, TableArgs};
+use crate::backend::cuda::kernels::args::{self, ArrangeArgs, MAX_CHUNKS, Part, TableArgs};
 use crate::backend::cuda::kernels::queue::Queue;
-use crate::backend::cuda::memory::{Arena, Ptr, Slice};
+use crate::backend::cuda::memory::{Arena, Ptr, Slice, SliceMut};
 use crate::error::{Result, expect_size};
 
 /// What the table of chunks takes from an arena.
 pub const TABLE_BYTES: usize = MAX_CHUNKS * size_of::<Ptr<Part>>();
 
-/// Points in up to [`MAX_CHUNKS`] separate chunks.
+/// Points in up to [`MAX_CHUNKS`] separate chunks. They are *arranged*: on G1 every second one has
+/// its y first, as decoding and gathering leave them.
 #[derive(Clone, Copy)]
 pub struct Bases<'a, P> {
     args: args::Bases<'a>,
@@ -19,7 +20,11 @@ pub struct Bases<'a, P> {
 }
 
 impl<'a, P: Copy> Bases<'a, P> {
-    /// The decoded chunks of a key. All but the last have the device's chunk length.
+    /// Those of one coordinate.
+    pub(in crate::backend::cuda::kernels) const PARTS: u32 =
+        (size_of::<P>() / 2 / size_of::<Part>()) as u32;
+
+    /// All chunks but the last have the device's chunk length.
     pub fn of_chunks(
         queue: &mut Queue,
         arena: &mut Arena<'a>,
@@ -42,21 +47,32 @@ impl<'a, P: Copy> Bases<'a, P> {
         unsafe { queue.launch(&gpu.scalars.write_chunk_table, MAX_CHUNKS, args) }?;
         let args = args::Bases {
             chunks: table.into_slice().ptr(),
-            are_decoded: 1,
             chunk_bits: gpu.overrides.chunk_bits as u32,
         };
         Ok(Self { args, len, points: PhantomData })
     }
 
-    /// Points as blst holds them.
     pub fn of_array(
         queue: &mut Queue,
         arena: &mut Arena<'a>,
         points: Slice<'a, P>,
     ) -> Result<Self> {
         let chunks: Vec<_> = points.chunks(queue.gpu.overrides.chunk_len()).collect();
-        let bases = Self::of_chunks(queue, arena, &chunks)?;
-        Ok(Self { args: args::Bases { are_decoded: 0, ..bases.args }, ..bases })
+        Self::of_chunks(queue, arena, &chunks)
+    }
+
+    /// Arranges points that are as blst holds them.
+    pub fn arrange(
+        queue: &mut Queue,
+        arena: &mut Arena<'a>,
+        points: SliceMut<'a, P>,
+    ) -> Result<Self> {
+        let (len, parts) = (points.len(), Self::PARTS);
+        let args = ArrangeArgs { points: points.ptr_mut().cast(), len: len as u32, parts };
+        // SAFETY: the kernel touches `len` points.
+        unsafe { queue.launch(&queue.gpu.scalars.arrange_points, len, args) }?;
+        let bases = Self::of_array(queue, arena, points.into_slice())?;
+        queue.end_slice("decode").map(|()| bases)
     }
 
     pub fn len(self) -> usize {
