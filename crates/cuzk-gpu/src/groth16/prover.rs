@@ -6,7 +6,7 @@
 //! C = ⟨h, H query⟩ + ⟨z, L query⟩ + s·A + r·(β + ⟨z, B query⟩)   in G1
 //! ```
 //!
-//! A back end sums the aux variables and the quotient. The few inputs are summed here.
+//! A back end sums the aux variables and the quotient. The few inputs are summed here, meanwhile.
 
 use std::sync::Arc;
 
@@ -65,7 +65,8 @@ pub(super) fn finish_and_verify(
     blame: impl FnOnce(usize, Error) -> Error,
 ) -> Result<Vec<Proof>> {
     let key = pending.key.clone();
-    let inputs: Vec<_> = pending.inputs.iter().map(|inputs| inputs[1..].to_vec()).collect();
+    let inputs: Vec<_> =
+        witnesses.iter().map(|witness| witness.inputs().skip(1).collect()).collect();
     let proofs = pending.finish(&Throttle::default())?;
     match verify(key.verifier(), &proofs, &inputs) {
         Err(Error::Unverified { index }) => match key.circuit().check(&witnesses[index]) {
@@ -85,24 +86,58 @@ pub fn start(
     gate: &mut dyn Gate,
 ) -> Result<Pending> {
     witnesses.iter().try_for_each(|witness| key.circuit().check_shape(witness))?;
-    let mut sums = Vec::new();
-    // Groups of equal size share the passes over the key best.
-    let group_len = witnesses.len().div_ceil(witnesses.len().div_ceil(MAX_GROUP).max(1));
-    for group in witnesses.chunks(group_len.max(1)) {
-        let found = backend.sums(key, group, tuning, gate)?;
-        expect_size("sums from the back end", group.len(), found.len())?;
-        sums.extend(found);
+    let mut input_sums = Vec::new();
+    let sums = rayon::in_place_scope(|pool| {
+        pool.spawn(|_| {
+            witnesses
+                .par_iter()
+                .map(|witness| InputSums::new(key, witness))
+                .collect_into_vec(&mut input_sums)
+        });
+        let mut sums = Vec::new();
+        // Groups of equal size share the passes over the key best.
+        let group_len = witnesses.len().div_ceil(witnesses.len().div_ceil(MAX_GROUP).max(1));
+        for group in witnesses.chunks(group_len.max(1)) {
+            let found = backend.sums(key, group, tuning, gate)?;
+            expect_size("sums from the back end", group.len(), found.len())?;
+            sums.extend(found);
+        }
+        Ok::<_, Error>(sums)
+    })?;
+    Ok(Pending { key: key.clone(), sums, input_sums, witnesses: witnesses.to_vec() })
+}
+
+/// What one witness's inputs add to a proof.
+struct InputSums {
+    /// With α.
+    a: G1Projective,
+    /// With β.
+    b: G2Projective,
+    /// Over a prepared key's F; else the identity.
+    c: G1Projective,
+}
+
+impl InputSums {
+    fn new(key: &ProvingKey, witness: &Witness) -> Self {
+        let (vk, points) = (key.verifying_key(), key.params());
+        let inputs: Vec<_> = witness.inputs().collect();
+        let in_g1 = || (msm(&points.a_inputs, &inputs), msm(key.f_inputs(), &inputs));
+        let ((a, c), b) = rayon::join(in_g1, || msm(&points.b_g2_inputs, &b_inputs(key, witness)));
+        Self { a: a + vk.alpha_g1, b: b + vk.beta_g2, c }
     }
-    let inputs = witnesses.iter().map(|witness| witness.inputs().collect()).collect();
-    Ok(Pending { key: key.clone(), sums, inputs, witnesses: witnesses.to_vec() })
+}
+
+/// The inputs that B uses.
+fn b_inputs(key: &ProvingKey, witness: &Witness) -> Vec<Scalar> {
+    let value = |&input: &usize| witness.columns().get(witness.aux_len() + input).into();
+    key.circuit().b_density().inputs.iter().map(value).collect()
 }
 
 /// Proofs that need no more of the device. It holds only host memory, so dropping it is safe.
 pub struct Pending {
     key: Arc<ProvingKey>,
     pub(crate) sums: Vec<Sums>,
-    /// Each witness's inputs, the constant one included.
-    inputs: Vec<Vec<Scalar>>,
+    input_sums: Vec<InputSums>,
     /// For the sums that the back end left out.
     witnesses: Vec<Arc<Witness>>,
 }
@@ -158,7 +193,9 @@ impl Pending {
         let proofs = (b_g1, self.b_g2(throttle)?, blindings).into_par_iter().enumerate();
         let blinded = proofs.map(|(index, (b_g1, b_g2, &Blinding { r, s }))| {
             let ((a, c), b) = (self.a_and_c(index, s), self.b(index, b_g2, s));
-            let b_g1 = msm(&points.b_g1_inputs, &self.b_inputs(index)) + b_g1 + vk.beta_g1;
+            let b_g1 = msm(&points.b_g1_inputs, &b_inputs(&self.key, &self.witnesses[index]))
+                + b_g1
+                + vk.beta_g1;
             let c = c + (b_g1 + vk.delta_g1 * s) * r;
             Proof { a: (a + vk.delta_g1 * r).into(), b: b.into(), c: c.into() }
         });
@@ -167,25 +204,13 @@ impl Pending {
 
     /// A and C of one proof, for `r = 0`.
     fn a_and_c(&self, index: usize, s: Scalar) -> (G1Projective, G1Projective) {
-        let (vk, points) = (self.key.verifying_key(), self.key.params());
-        let (sums, inputs) = (&self.sums[index], &self.inputs[index]);
-        let (a, f) = rayon::join(
-            || msm(&points.a_inputs, inputs) + sums.a + vk.alpha_g1,
-            || msm(self.key.f_inputs(), inputs),
-        );
-        (a, sums.h + sums.l + f + a * s)
+        let (sums, inputs) = (&self.sums[index], &self.input_sums[index]);
+        let a = inputs.a + sums.a;
+        (a, sums.h + sums.l + inputs.c + a * s)
     }
 
     fn b(&self, index: usize, b_g2: G2Projective, s: Scalar) -> G2Projective {
-        let (vk, points) = (self.key.verifying_key(), self.key.params());
-        let inputs = || msm(&points.b_g2_inputs, &self.b_inputs(index));
-        let (inputs, blinding) = rayon::join(inputs, || vk.delta_g2 * s);
-        inputs + b_g2 + vk.beta_g2 + blinding
-    }
-
-    /// The inputs that B uses.
-    fn b_inputs(&self, index: usize) -> Vec<Scalar> {
-        self.key.circuit().b_density().inputs.iter().map(|&i| self.inputs[index][i]).collect()
+        self.input_sums[index].b + b_g2 + self.key.verifying_key().delta_g2 * s
     }
 
     fn has_g2(&self) -> bool {

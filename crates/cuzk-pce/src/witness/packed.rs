@@ -227,7 +227,7 @@ impl Packer {
         // public inputs, which would otherwise move the whole vector.
         let total = placed + count * stride;
         let mut wide = vec![Limbs::default(); total + total / 64 + 1024];
-        super::pages::prefer_huge(&mut wide);
+        crate::pages::prefer_huge(&mut wide);
         wide.truncate(total);
         wide[..placed].copy_from_slice(&self.wide);
         let mut slots: Vec<&mut [Limbs]> = wide[placed..].chunks_mut(stride.max(1)).collect();
