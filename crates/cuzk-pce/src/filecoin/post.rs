@@ -170,10 +170,10 @@ impl Post {
             .map_err(|fault| fault.at("vanilla_proofs"))?;
         let randomness = wire::field(request.randomness, "randomness")?;
 
-        let open = |(at, bytes): (usize, &&[u8])| {
-            Entry::parse(at, bytes)?.open(size, config.challenge_count)
-        };
-        let mut sectors = in_order(entries.par_iter().enumerate().map(open))?;
+        let open = |entry: Entry| entry.open(size, config.challenge_count);
+        let later = entries.par_iter().enumerate().skip(1);
+        let parsed = rayon::iter::once(Ok(first)).chain(later.map(|(at, e)| Entry::parse(at, e)));
+        let mut sectors = in_order(parsed.map(|entry| open(entry?)))?;
         // A verifier takes the sectors in ascending order.
         sectors.sort_by_key(|sector| sector.number);
         if let Some(pair) = sectors.windows(2).find(|pair| pair[0].number == pair[1].number) {

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::Bitmap;
 pub use crate::field::{Limbs, from_limbs, to_limbs};
+use crate::pages::extend_in_parts;
 
 /// One position of a [`Packed`] vector.
 #[derive(Clone, Copy, Debug)]
@@ -223,25 +224,18 @@ impl Packer {
         let placed = self.wide.len();
         early.resize_with(count, || None);
 
-        // Zeroed pages are first touched by the thread that fills them. The spare room is for the
-        // public inputs, which would otherwise move the whole vector.
+        // The spare room is for the public inputs, which would otherwise move the whole vector.
         let total = placed + count * stride;
-        let mut wide = vec![Limbs::default(); total + total / 64 + 1024];
-        crate::pages::prefer_huge(&mut wide);
-        wide.truncate(total);
-        wide[..placed].copy_from_slice(&self.wide);
-        let mut slots: Vec<&mut [Limbs]> = wide[placed..].chunks_mut(stride.max(1)).collect();
-        slots.resize_with(count, Default::default);
-        let blocks: Vec<Result<_, E>> = (slots.into_par_iter().zip(early).enumerate())
-            .map(|(index, (slot, early))| {
-                let (result, mut block) = early.unwrap_or_else(|| build(index, stride))?;
-                let fits = block.wide.len() == stride;
-                if fits {
-                    slot.copy_from_slice(&std::mem::take(&mut block.wide));
+        let mut wide = Vec::with_capacity(total + total / 64 + 1024);
+        wide.extend_from_slice(&self.wide);
+        let blocks = extend_in_parts(&mut wide, stride, early, |index, early| {
+            match early.unwrap_or_else(|| build(index, stride)) {
+                Ok((result, mut block)) if block.wide.len() == stride => {
+                    (std::mem::take(&mut block.wide), Ok((result, block, true)))
                 }
-                Ok((result, block, fits))
-            })
-            .collect();
+                other => (Vec::new(), other.map(|(result, block)| (result, block, false))),
+            }
+        });
 
         let (mut results, mut end) = (Vec::new(), placed);
         for block in blocks {
