@@ -38,8 +38,6 @@ pub mod field;
 pub mod filecoin;
 #[doc(hidden)]
 pub mod lockfile;
-#[doc(hidden)]
-pub mod pages;
 mod r1cs;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

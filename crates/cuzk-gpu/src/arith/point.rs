@@ -67,7 +67,7 @@ pub trait Point: PrimeCurveAffine<Scalar = Scalar> + Plain {
 
 /// A vector of identities whose pages are first touched by all threads.
 pub fn identities<P: Point>(len: usize) -> Vec<P> {
-    cuzk_pce::pages::collect(rayon::iter::repeat_n(P::identity(), len))
+    rayon::iter::repeat_n(P::identity(), len).with_min_len(1 << 13).collect()
 }
 
 /// Multiplies each point by its scalar.

@@ -184,7 +184,7 @@ impl CompiledCircuit {
 
 /// A vector of zeros whose pages are first touched by all threads.
 pub fn zeros(len: usize) -> Vec<Scalar> {
-    crate::pages::collect(rayon::iter::repeat_n(Scalar::ZERO, len))
+    rayon::iter::repeat_n(Scalar::ZERO, len).with_min_len(1 << 14).collect()
 }
 
 /// A row's value: small coefficients times bits are summed as integers, the rest in the field.

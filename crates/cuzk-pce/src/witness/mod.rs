@@ -2,6 +2,7 @@
 
 mod bitmap;
 pub mod packed;
+mod pages;
 
 use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;

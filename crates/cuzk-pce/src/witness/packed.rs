@@ -10,8 +10,8 @@ use ff::Field;
 use rayon::prelude::*;
 
 use super::Bitmap;
+use super::pages::extend_in_parts;
 pub use crate::field::{Limbs, from_limbs, to_limbs};
-use crate::pages::extend_in_parts;
 
 /// One position of a [`Packed`] vector.
 #[derive(Clone, Copy, Debug)]

@@ -11,7 +11,6 @@
 //! Schwartz-Zippel lemma).
 
 use blstrs::{G1Projective, Scalar};
-use cuzk_pce::pages::collect;
 use cuzk_pce::{Matrix, Witness, zeros};
 use ff::Field;
 use group::Group;
@@ -85,7 +84,7 @@ fn msm(
 ) -> Result<G1Projective> {
     let total = Mutex::new(G1Projective::identity());
     worker.in_batches(len, |batch| {
-        let scalars = collect(batch.clone().into_par_iter().map(&scalar));
+        let scalars: Vec<_> = batch.clone().into_par_iter().map(&scalar).collect();
         let sum = worker.device.msm_g1(&points.read(batch)?, &scalars)?;
         *total.lock() += sum;
         Ok(())

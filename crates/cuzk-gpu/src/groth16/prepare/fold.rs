@@ -4,16 +4,13 @@ use std::ops::Range;
 
 use blstrs::{G1Affine, G1Projective};
 use cuzk_pce::circuit::{Entry, Term};
-use cuzk_pce::pages::collect;
 use cuzk_pce::{CompiledCircuit, Matrix};
-use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::points::{THREADS, Vector, Worker};
+use super::points::{Vector, Worker};
 use crate::arith::buckets::Buckets;
 use crate::arith::point::Point;
 use crate::error::Result;
-use crate::threads::on_threads;
 
 /// The additions of one task.
 const TASK: usize = 1 << 13;
@@ -33,13 +30,12 @@ pub(super) fn add_transposed(
 ) -> Result<()> {
     let (len, step) = (circuit.column_len(), columns_at_once(circuit));
     for columns in (0..len).step_by(step).map(|start| start..len.min(start + step)) {
-        let sums = Mutex::new(sum.read(columns.clone())?);
-        on_threads(THREADS, batches(circuit, matrix, worker.batch).into_iter(), |(), blocks| {
+        let mut sums = sum.read(columns.clone())?;
+        for blocks in batches(circuit, matrix, worker.batch) {
             (worker.pause)()?;
             let entries = entries_in(circuit, matrix, blocks, &columns);
-            add_entries(worker, circuit, entries, by_row, &sums)
-        })?;
-        let sums = sums.into_inner();
+            add_entries(worker, circuit, entries, by_row, &mut sums)?;
+        }
         to.write(columns.start, &sums)?;
         worker.meter.advance(sums.len() as u64);
     }
@@ -85,7 +81,7 @@ fn add_entries(
     circuit: &CompiledCircuit,
     entries: Vec<Entry>,
     by_row: Vector,
-    sums: &Mutex<Vec<G1Affine>>,
+    sums: &mut [G1Affine],
 ) -> Result<()> {
     let (Some(&first), Some(&last)) = (entries.first(), entries.last()) else { return Ok(()) };
     let rows = by_row.read(first.row as usize..last.row as usize + 1)?;
@@ -94,16 +90,16 @@ fn add_entries(
         entries.into_par_iter().partition(|entry| entry.coefficient <= Term::MINUS_ONE);
 
     units.par_sort_unstable_by_key(|entry| entry.column);
-    scatter(&units, &mut sums.lock(), |i| {
+    scatter(&units, sums, |i| {
         let mut term = point(&units[i]);
         term.negate_if(units[i].coefficient == Term::MINUS_ONE);
         term
     });
     others.par_sort_unstable_by_key(|entry| entry.column);
     for entries in others.chunks(worker.batch.max(TASK)) {
-        let mut products = collect(entries.par_iter().map(point));
+        let mut products: Vec<_> = entries.par_iter().map(point).collect();
         worker.scale(&mut products, |i| circuit.coefficients()[entries[i].coefficient as usize])?;
-        scatter(entries, &mut sums.lock(), |i| products[i]);
+        scatter(entries, sums, |i| products[i]);
     }
     Ok(())
 }

@@ -124,7 +124,9 @@ pub fn memory_bytes(circuit: &CompiledCircuit) -> u64 {
     // A batch is held as read and as transposed, or with its scalars and the device's share of both.
     let batch = batch_len(circuit) * 3 * point;
     // A pass has a vector of weights, a product with a matrix its sums, and the check two vectors.
-    let held = (scalars.max(columns_at_once(circuit) * point) + THREADS * batch).max(2 * scalars);
+    let held = (scalars + THREADS * batch)
+        .max(columns_at_once(circuit) * point + 2 * batch)
+        .max(2 * scalars);
     (held + circuit.column_len() + (64 << 20)) as u64
 }
 

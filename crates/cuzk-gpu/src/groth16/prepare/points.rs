@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use blstrs::{G1Affine, Scalar};
-use cuzk_pce::pages::collect;
 use ff::Field;
 use rayon::prelude::*;
 
@@ -69,7 +68,7 @@ impl Worker<'_> {
         points: &mut [G1Affine],
         scalar: impl Fn(usize) -> Scalar + Sync,
     ) -> Result<()> {
-        let scalars = collect((0..points.len()).into_par_iter().map(&scalar));
+        let scalars: Vec<_> = (0..points.len()).into_par_iter().map(&scalar).collect();
         let easy = [Scalar::ZERO, Scalar::ONE, -Scalar::ONE];
         let is_hard = |scalar: &Scalar| !easy.contains(scalar);
         if scalars.par_iter().filter(|scalar| is_hard(scalar)).count() > points.len() / 2 {

@@ -1,21 +1,12 @@
 //! Huge pages for long vectors. A dense witness is 4 GB, or a million faults on small pages.
-//! `cuzk-gpu` shares this; it is no part of the stable interface.
 
 use std::mem::MaybeUninit;
 
 use rayon::prelude::*;
 
-/// Collects `items` on huge pages, which all threads of rayon's current pool touch first.
-pub fn collect<T: Send>(items: impl IndexedParallelIterator<Item = T>) -> Vec<T> {
-    let mut values = Vec::with_capacity(items.len());
-    prefer_huge(values.spare_capacity_mut());
-    values.par_extend(items.with_min_len(1 << 13));
-    values
-}
-
 /// Appends a part of `part_len` values for each of `inputs`, in parallel and on huge pages, with no
 /// pass to clear them first. `make` gives a part, which is padded if it is short, and a result.
-pub(crate) fn extend_in_parts<T: Copy + Default + Send, I: Send, R: Send>(
+pub(super) fn extend_in_parts<T: Copy + Default + Send, I: Send, R: Send>(
     values: &mut Vec<T>,
     part_len: usize,
     inputs: Vec<I>,
