@@ -160,7 +160,7 @@ mod tests {
     const POREP: KeySizes = KeySizes {
         domain_len: 1 << 27,
         aux_len: 130_000_000,
-        g2_len: 50_000_000,
+        g2_len: 33_000_000,
         point_bytes: 44_000_000_000,
         circuit_bytes: 200 * MIB,
         group_bytes: 1500 * MIB,

@@ -20,7 +20,7 @@ pub struct Bases<'a, P> {
 }
 
 impl<'a, P: Copy> Bases<'a, P> {
-    /// Those of one coordinate.
+    /// The 16-byte parts of one coordinate.
     pub(in crate::backend::cuda::kernels) const PARTS: u32 =
         (size_of::<P>() / 2 / size_of::<Part>()) as u32;
 
